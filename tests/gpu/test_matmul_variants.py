@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import nmse, uniform
-from support.gpu import forcing, restricted, run_watched, variants
+from support.gpu import forcing, planned, restricted, run_watched, variants
 
 import convolt
 from convolt import ops
@@ -11,6 +11,7 @@ from convolt.backends.gpu.selectors.matmul import FAMILIES
 from convolt.backends.gpu.selectors.rows import DECODED
 from convolt.formats.codecs.sampling import random_blocks
 from convolt.formats.dtypes import dtype_named
+from convolt.runtime.devices import open_device
 
 
 @pytest.fixture(params=variants(*FAMILIES))
@@ -26,6 +27,10 @@ def forced(request, gpu):
         return result
 
     return run
+
+
+# The variants that take any weights.
+unpacked = pytest.mark.parametrize("forced", variants(*set(FAMILIES) - {"matmul_streamed"}), indirect=True)
 
 
 def halves(*shape, seed=0):
@@ -44,12 +49,36 @@ def test_layer_with_an_epilogue(forced):
 
 
 @pytest.mark.slow("m8_64x64")
+@unpacked
 def test_broadcast_batches_with_a_transposed_operand(forced):
     x, other = np.float32(halves(2, 1, 131, 77)), np.float32(halves(3, 77, 133))
     assert nmse(forced(lambda a, b: a @ b, x, other), np.float64(x) @ other) < 1e-11
 
 
 @pytest.mark.slow("m8_64x64")
+@pytest.mark.parametrize("forced", variants("matmul_streamed"), indirect=True)
+def test_transposed_operands_are_packed_and_gathered(forced):
+    x, matrix = np.float32(halves(2, 77, 131)), np.float32(halves(77, 133))
+    result = forced(lambda x: x.permute(0, 2, 1) @ matrix, x)
+    assert nmse(result, np.float64(x).transpose(0, 2, 1) @ matrix) < 1e-11
+
+
+def test_only_one_plain_constant_matrix_is_packed(gpu):
+    if not open_device(gpu).capabilities.matrix_size:
+        pytest.skip("this device has no matrix units")
+
+    def is_packed(function, *shapes):
+        launches = planned(open_device(gpu), function, (2, 256, 128), *shapes, precision="f16")
+        return launches[-1].variant.family == "matmul_streamed"
+
+    assert is_packed(lambda x: ops.linear(x, halves(256, 128)))
+    assert not is_packed(lambda x: ops.linear(x, weights("q8_0", 256, 128)))
+    assert not is_packed(lambda x: x @ halves(2, 128, 256))
+    assert not is_packed(ops.linear, (256, 128))
+
+
+@pytest.mark.slow("m8_64x64")
+@unpacked
 def test_quantised_weights(forced):
     x, weight = np.float32(halves(9, 768)), weights("q6_K", 136, 768)
     result = forced(lambda x: ops.linear(x, weight), x)

@@ -77,6 +77,24 @@ public float storePowers(Sums sums, float scale, Sums offsets, int first, int pi
     return highest;
 }
 
+// The driver loads each quarter from memory, as it does a whole fragment where lanes do not hold octets.
+public struct RawRight
+{
+    Right whole;
+
+    public static int offset(int lane) { return 0; }
+
+    public static uint4 stored(int thread) { return tiles[thread]; }
+
+    public __init(uint4* address)
+    {
+        [loop] for (int q = 0; q < 4; q++)
+            whole.quarters[q] = Quarter<half, linalg.CoopMatMatrixUse.MatrixB>.Load<linalg.CoopMatMatrixLayout.ColumnMajor>((half*)address, q % 2 * 8 * 16 + q / 2 * 8, 16);
+    }
+
+    public Right fragment() { return whole; }
+}
+
 public Sums multiplyAdd(Left left, Right right, Sums sums)
 {
     [loop] for (int product = 0; product < 8; product++)

@@ -15,14 +15,14 @@ def wide(*families):
     return [name for name in variants(*families) if "_m16" in name]
 
 
-@pytest.mark.slow(but="_32x32|_4x16x32")
+@pytest.mark.slow(but="_64x32|_4x16x32")
 @pytest.mark.parametrize("name", wide("conv_gemm", "conv_halo"))
 def test_convolution(gpu, name):
     convolution.test_variant(gpu, name, "channels_last")
 
 
-@pytest.mark.slow(but="_32x32")
-@pytest.mark.parametrize("forced", wide("matmul_gemm"), indirect=True)
+@pytest.mark.slow(but="_32x32|_32x64")
+@pytest.mark.parametrize("forced", wide("matmul_gemm", "matmul_streamed"), indirect=True)
 def test_matmul(forced):  # noqa: F811
     matmul.test_layer_with_an_epilogue(forced)
 

@@ -3,10 +3,10 @@
 // A thread sums an octet of columns in each of ROWS rows. It loads every input row under them once, with the octets
 // on either side, and adds it to all the rows that it reaches. Both tensors come with columns as their channels, so a
 // position is (batch, depth, channel, row).
-// Weights: f32, [tap][channel], with the channels padded to whole octets.
+// Weights: f32, [channel][tap], with the taps padded to whole quads.
 // Limits: one slice of MAX_TAPS x MAX_TAPS, strides up to MAX_STRIDE, no dilation, and padding of up to one octet.
-//! variant 4x8: ROWS=4 MAX_TAPS=7 MAX_STRIDE=2
-//! variant 2x8: ROWS=2 MAX_TAPS=7 MAX_STRIDE=2
+//! variant 4x8: ROWS=4 THREADS=64 MAX_TAPS=7 MAX_STRIDE=2
+//! variant 2x8: ROWS=2 THREADS=128 MAX_TAPS=7 MAX_STRIDE=2
 import convolution;
 import epilogue;
 import grid;
@@ -19,12 +19,12 @@ struct Arguments
     Operand input;
     Result result;
     int4 inputSize;  // batch, depth, rows, columns
-    float* weights;
+    float4* weights;
     int outputRows;
+    int zero;  // which the compiler cannot know
 }
 ConstantBuffer<Arguments> args;
 
-static const int THREADS = 128;
 static const int WINDOW = MAX_STRIDE + 2;  // octets; a pipeline loads only the parts that its filter reads
 
 // The part of an input row that a thread's columns read, from one octet before the first.
@@ -55,6 +55,23 @@ struct Line
     }
 }
 
+int weightQuads() { return ceilDiv(TAPS_H * TAPS_W, 4); }
+
+// Brings the weights, and the inputs under this thread's results, into the cache at once, and returns 0 when they are
+// there. A large filter leaves so few registers that a compiler loads a little at a time, and waits for memory after each.
+int prefetch(int4 at, int firstColumn, int thread)
+{
+    if (TAPS_H * TAPS_W <= 25 || any(Filter.specialised().stride.yz > 1)) return 0;
+    int column = min(firstColumn, args.inputSize.w - 8);
+    uint bits = asuint(args.weights[at.z * weightQuads() + min(remainder(thread, 8) * 2, weightQuads() - 1)].x);
+    [ForceUnroll] for (int i = 0; i < ROWS; i++)
+    {
+        int row = clamp(at.w + (TAPS_H - 1) / 2 + i, 0, args.inputSize.z - 1);
+        bits ^= asuint(args.input.element(args.input.offset(int4(at.xyz, row), column, INPUT_FORMAT), INPUT_FORMAT));
+    }
+    return int(bits) & args.zero;
+}
+
 [numthreads(THREADS, 1, 1)]
 void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
 {
@@ -63,13 +80,16 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     Filter filter = Filter.specialised();
     int firstRow = site.at.w * ROWS, channel = site.at.z;
     int3 origin = filter.origin(int4(site.at.xy, firstRow, 0));
+    int firstColumn = site.channel * filter.stride.z;
+    int zero = prefetch(int4(site.at.x, origin.x, channel, origin.y), firstColumn, int(thread));
+    float4* weights = args.weights + (channel * weightQuads() + zero);
 
     Octet sums[ROWS];
     [ForceUnroll] for (int row = 0; row < ROWS; row++) sums[row] = Octet(0);
     [ForceUnroll] for (int i = 0; i < (ROWS - 1) * MAX_STRIDE + MAX_TAPS; i++)
     {
         if (i >= (ROWS - 1) * filter.stride.y + TAPS_H) break;
-        Line line = Line(int4(site.at.x, origin.x, channel, origin.y + i), site.channel * filter.stride.z);
+        Line line = Line(int4(site.at.x, origin.x, channel, origin.y + i), firstColumn + zero);
         [ForceUnroll] for (int tap = 0; tap < MAX_TAPS; tap++)
         {
             if (tap >= TAPS_W) break;
@@ -78,7 +98,8 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
             {
                 int tapRow = i - row * filter.stride.y;
                 if (uint(tapRow) >= uint(TAPS_H)) continue;
-                float weight = args.weights[(tapRow * TAPS_W + tap) * ceilDiv(GROUPS, 8) * 8 + channel];
+                int index = tapRow * TAPS_W + tap;
+                float weight = loadAligned<16>(weights + quotient(index, 4))[index & 3];
                 sums[row] = Octet(sums[row].low + weight * inputs.low, sums[row].high + weight * inputs.high);
             }
         }

@@ -1,10 +1,9 @@
-// A matrix product on matrix units. Both operands are read where they lie, in any type and with any strides, and
+// A matrix product on matrix units, with any weights. Both operands are read where they lie, in any type and with any strides, and
 // become f16 on their way into shared memory.
 //
-// The next step of DEPTH columns is loaded into registers while this one is multiplied. A tile so large that it has a
-// core to itself spreads those loads over the step, in SHARES. Variants are named by matrix size and rows x columns.
-//! variant m16_128x192: MATRIX=16 WARPS_M=2 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=3 DEPTH=64 SHARES=3
-//! variant m16_128x128: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=4 FRAGMENTS_N=4 DEPTH=32 SHARES=1
+// The next step of DEPTH columns is loaded into registers while this one is multiplied. The largest tile spreads those
+// loads over the step, in SHARES. Variants are named by matrix size and rows x columns.
+//! variant m16_128x128: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=4 FRAGMENTS_N=4 DEPTH=64 SHARES=2
 //! variant m16_128x64: MATRIX=16 WARPS_M=4 WARPS_N=2 FRAGMENTS_M=2 FRAGMENTS_N=2 DEPTH=64 SHARES=1
 //! variant m16_64x64: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=2 FRAGMENTS_N=2 DEPTH=64 SHARES=1
 //! variant m16_32x32: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=1 FRAGMENTS_N=1 DEPTH=128 SHARES=1
@@ -25,14 +24,10 @@ export static const int SHARED_OCTETS = (TILE_M + TILE_N) * PITCH;
 // Octets multiplied without a loop. Software drivers, whose matrices are 8x8, take long to compile each product.
 static const int UNROLLED = MATRIX == 8 ? 1 : OCTETS;
 
-typealias Loader = StepLoader<TILE_M, TILE_N, OCTETS, THREADS>;
-
-void stage(Loader loader)
+void stage<let HEIGHT : int>(RowLoader<HEIGHT, OCTETS, THREADS> loader, int firstRow, int format)
 {
-    [ForceUnroll] for (int i = 0; i < Loader.INPUT_LOADS; i++)
-        tiles[loader.inputSlot(i).x * PITCH + loader.inputSlot(i).y] = loader.inputs[i].halves(INPUT_FORMAT);
-    [ForceUnroll] for (int i = 0; i < Loader.WEIGHT_LOADS; i++)
-        tiles[(TILE_M + loader.weightSlot(i).x) * PITCH + loader.weightSlot(i).y] = loader.weights[i].halves(WEIGHT_FORMAT);
+    [ForceUnroll] for (int i = 0; i < loader.LOADS; i++)
+        tiles[(firstRow + loader.slot(i).x) * PITCH + loader.slot(i).y] = loader.loaded[i].halves(format);
 }
 
 struct Place : ITilePlace
@@ -49,14 +44,15 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     if (!args.locate(groupIndex(group), TILE_M, TILE_N, corner)) return;
     int steps = ceilDiv(args.octets, OCTETS);
 
-    Loader loader;
+    StepLoader<TILE_M, TILE_N, OCTETS, THREADS> loader;
     loader.begin(args, corner, int(thread));
     loader.fetch(args, 0);
     MatrixTile tile = MatrixTile(int(thread));
     [loop] for (int step = 0; step < steps; step++)
     {
         GroupMemoryBarrierWithGroupSync();
-        stage(loader);
+        stage(loader.input, 0, INPUT_FORMAT);
+        stage(loader.weights, TILE_M, WEIGHT_FORMAT);
         GroupMemoryBarrierWithGroupSync();
 #if SHARES == 1
         loader.fetch(args, step + 1);

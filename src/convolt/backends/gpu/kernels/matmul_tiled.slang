@@ -20,13 +20,15 @@ static const int PITCH = DEPTH / 4 + 1;
 
 groupshared float4 tiles[(TILE_M + TILE_N) * PITCH];
 
-typealias Loader = StepLoader<TILE_M, TILE_N, OCTETS, THREADS>;
-
-void stage(int firstRow, int2 slot, Octet values)
+void stage<let HEIGHT : int>(RowLoader<HEIGHT, OCTETS, THREADS> loader, int firstRow, int format)
 {
-    int quad = (firstRow + slot.x) * PITCH + slot.y * 2;
-    tiles[quad] = values.low;
-    tiles[quad + 1] = values.high;
+    [ForceUnroll] for (int i = 0; i < loader.LOADS; i++)
+    {
+        Octet values = loader.loaded[i].floats(format);
+        int quad = (firstRow + loader.slot(i).x) * PITCH + loader.slot(i).y * 2;
+        tiles[quad] = values.low;
+        tiles[quad + 1] = values.high;
+    }
 }
 
 [numthreads(THREADS, 1, 1)]
@@ -37,7 +39,7 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     int steps = ceilDiv(args.octets, OCTETS);
     int lane = int(thread % ROW_LANES), column = int(thread / ROW_LANES) * 8;
 
-    Loader loader;
+    StepLoader<TILE_M, TILE_N, OCTETS, THREADS> loader;
     loader.begin(args, corner, int(thread));
     loader.fetch(args, 0);
     Octet sums[ROWS];
@@ -45,8 +47,8 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     [loop] for (int step = 0; step < steps; step++)
     {
         GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (int i = 0; i < Loader.INPUT_LOADS; i++) stage(0, loader.inputSlot(i), loader.inputs[i].floats(INPUT_FORMAT));
-        [ForceUnroll] for (int i = 0; i < Loader.WEIGHT_LOADS; i++) stage(TILE_M, loader.weightSlot(i), loader.weights[i].floats(WEIGHT_FORMAT));
+        stage(loader.input, 0, INPUT_FORMAT);
+        stage(loader.weights, TILE_M, WEIGHT_FORMAT);
         GroupMemoryBarrierWithGroupSync();
         loader.fetch(args, step + 1);
         [loop] for (int quad = 0; quad < DEPTH / 4; quad++)

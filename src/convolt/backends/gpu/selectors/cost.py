@@ -1,8 +1,8 @@
 """Estimates a launch's time, so that tiles are chosen from the problem and the device and from no list.
 
-Times are in clock cycles of one core. The rates were fitted to 445 timings of the variants on 87 layers on
-an H100: the median error is 13%, and the choice takes 1.5% longer than the best. Only their ratios matter
-elsewhere.
+Times are in clock cycles of one core. The rates were fitted to timings of the variants on an H100. Over 672
+of them on matrix units, from 63 layers, the median error is 12%, and the choice takes 3% longer than the
+best. Only their ratios matter elsewhere.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from convolt.backends.gpu.host import Capabilities
 from convolt.backends.gpu.launch import ceil_div
 from convolt.backends.gpu.library import Kernel
+from convolt.formats.dtypes import F16
 from convolt.graph.view import View
 
 LAUNCH = 3400  # a dependent dispatch that does nothing
@@ -21,14 +22,20 @@ SPARE_REGISTERS = 54  # a thread's, besides its sums and the operands that it ha
 
 # What a core does in a cycle.
 MATRIX_PRODUCTS = 1100
+STREAMED_PRODUCTS = 1380  # with no staging of weights between them
 SCALAR_PRODUCTS = 138
 SHARED_BYTES = 115
 MEMORY_BYTES = 19  # when all cores load at once
 CONVERTED_BYTES = 9  # likewise, from one layout to another
 GATHERED_ELEMENTS = 20
+NARROWED_ELEMENTS = 30
+SPILLED_REGISTERS = 16
 FINISHED_SUMS = 8
 
 _REGISTERS = 65536
+_THREAD_REGISTERS = 256
+_MATRIX_UNITS = 4
+_BARRIER_WAITS = 1 / 3  # of the memory's latency, for each step's input
 _SHARED_MEMORY = 100 * 1024
 _MOST_RESIDENT = 16
 
@@ -57,6 +64,16 @@ class MatrixTile(NamedTuple):
         return MatrixTile(sizes["WARPS_M"] * m * edge, sizes["WARPS_N"] * n * edge, m, n)
 
 
+class StreamedStep(NamedTuple):
+    """What a workgroup does between two barriers, in a kernel that streams its weights."""
+
+    depth: int  # columns of the weights
+    inputs: int  # elements that it stages
+    input_bytes: int  # that it loads for them
+    lefts: int  # fragments of them that a warp loads
+    unpacking: float  # cycles to gather or decode them
+
+
 def estimate(
     device: Capabilities, workgroups: int, registers: int, shared_bytes: int, *phases: Phase
 ) -> float:
@@ -73,18 +90,48 @@ def estimate(
     return LAUNCH + full * wave(resident) + (wave(rest) if rest else 0)
 
 
-def streaming(device: Capabilities, nbytes: int) -> float:
+def converting(device: Capabilities, nbytes: int) -> float:
     """A launch that only converts a tensor."""
     return LAUNCH + nbytes / (CONVERTED_BYTES * device.cores)
 
 
-def matrix_step(kernel: Kernel, depth: int, inputs: int | None = None, fragments: int | None = None) -> float:
-    """Cycles to stage and multiply `depth` columns on matrix units. A kernel that reuses its inputs says how
-    many the workgroup stages, and how many fragments a warp loads."""
+def streamed(
+    device: Capabilities, kernel: Kernel, workgroups: int, steps: int, step: StreamedStep, epilogue: Phase
+) -> float:
+    """A launch of a kernel that stages its input and streams its weights."""
+    tile, edge, ahead = MatrixTile.of(kernel), kernel.matrix_size, kernel.parameters["AHEAD"]
+    slices, warps = step.depth // edge, kernel.threads // 32
+    fragments = tile.fragments_m // 2 + (ahead + 1) * tile.fragments_n  # in registers at once
+    registers = tile.rows * tile.columns + warps * fragments * edge**2 // 2 + step.input_bytes // 4
+    registers += kernel.threads * SPARE_REGISTERS
+    spilled = max(registers - kernel.threads * _THREAD_REGISTERS, 0)
+
+    fragment_bytes = warps * (step.lefts + slices * tile.fragments_n) * 2 * edge**2
+    busy = tile.rows * tile.columns * step.depth / STREAMED_PRODUCTS + step.unpacking
+    busy += (4 * step.inputs + fragment_bytes) / SHARED_BYTES + spilled / SPILLED_REGISTERS
+    latency = MEMORY_LATENCY * (_BARRIER_WAITS + slices / ahead)
+    # Small workgroups leave some of a core's matrix units idle, unless they come in whole teams.
+    team = ceil_div(_MATRIX_UNITS, warps)
+    phases = Phase(steps, busy, step.input_bytes, latency), epilogue
+    return estimate(
+        device,
+        ceil_div(workgroups, team),
+        team * (registers - spilled),
+        team * kernel.shared_bytes,
+        *(each._replace(busy=team * each.busy, memory_bytes=team * each.memory_bytes) for each in phases),
+    )
+
+
+def narrowing(view: View, elements: float) -> float:
+    """Cycles to turn loaded elements into f16."""
+    return 0 if view.dtype == F16 else elements / NARROWED_ELEMENTS
+
+
+def matrix_step(kernel: Kernel, depth: int) -> float:
+    """Cycles to stage `depth` columns of both operands, and multiply them on matrix units."""
     tile, edge = MatrixTile.of(kernel), kernel.matrix_size
-    staged = 2 * ((inputs or tile.rows * depth) + tile.columns * depth)
-    fragments = fragments or (tile.fragments_m + tile.fragments_n) * depth // edge
-    loaded = kernel.threads // 32 * fragments * 2 * edge**2
+    staged = 2 * (tile.rows + tile.columns) * depth
+    loaded = kernel.threads // 32 * (tile.fragments_m + tile.fragments_n) * depth * 2 * edge
     return tile.rows * tile.columns * depth / MATRIX_PRODUCTS + (2 * staged + loaded) / SHARED_BYTES
 
 

@@ -10,7 +10,7 @@ from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, sel
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
-from convolt.backends.gpu.selectors.cost import Phase
+from convolt.backends.gpu.selectors.cost import Phase, StreamedStep
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.operands import (
     OCTET,
@@ -20,6 +20,7 @@ from convolt.backends.gpu.selectors.operands import (
     result,
     with_views,
 )
+from convolt.backends.gpu.selectors.packing import pack_fragments
 from convolt.backends.gpu.selectors.rows import as_channels, merge_positions, pieces, row_format, rows
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.definitions.matrix import MatMul
@@ -27,7 +28,7 @@ from convolt.graph.node import Stage
 from convolt.graph.step import Step
 from convolt.graph.view import View
 
-FAMILIES = ("matmul_vector", "matmul_tiled", "matmul_gemm")
+FAMILIES = ("matmul_vector", "matmul_tiled", "matmul_gemm", "matmul_streamed")
 
 _BAND_TILES = 16  # about the square root of the tiles that a large GPU has in flight
 _DECODED_ELEMENTS = 24  # a cycle
@@ -78,6 +79,17 @@ def select_matmul(step: Step[MatMul], target: Target) -> list[GpuLaunch]:
     return choose(Choice(layer, step.output.size * depth, step.output, found), target)
 
 
+def _streams(kernel: Kernel) -> bool:
+    return kernel.family == "matmul_streamed"
+
+
+def _is_worth_packing(weight: View) -> bool:
+    """Packing must happen once, for one matrix. It would make quantised weights several times as large."""
+    batch = zip(weight.shape[:-2], weight.strides[:-2], strict=True)
+    is_one_matrix = all(length == 1 or not stride for length, stride in batch)
+    return weight.is_constant and weight.size > 0 and is_one_matrix and not weight.dtype.is_blocked
+
+
 def _candidate(
     step: Step[MatMul], fed: Step[MatMul], copying: float, kernel: Kernel, target: Target
 ) -> Candidate:
@@ -103,17 +115,22 @@ def _feeds(step: Step[MatMul], kernel: Kernel, target: Target) -> Iterator[tuple
         )
         if not is_best and view.shape[-1] % OCTET == 0 and target.usable("map"):
             moved = view.size * (view.dtype.block_bytes + dtype.block_bytes)
-            cycles = 0 if view.is_constant else cost.streaming(target.capabilities, moved)
+            cycles = 0 if view.is_constant else cost.converting(target.capabilities, moved)
             yield cycles, view.derived("dense", dtype, view.shape)
 
+    weights = list(forms(step.inputs[1]))
+    if _streams(kernel):
+        weights = weights[:1] if _is_worth_packing(step.inputs[1]) else []
     for input_cycles, x in forms(step.inputs[0]):
-        for weight_cycles, weight in forms(step.inputs[1]):
+        for weight_cycles, weight in weights:
             yield input_cycles + weight_cycles, replace(step, inputs=(x, weight))
 
 
 def _launches(product: Product, kernel: Kernel, target: Target) -> Iterator[GpuLaunch]:
     operands = [stage.tensor for stage in product.epilogue if stage.tensor is not None]
     tile_rows, tile_columns, _ = _tile(kernel)
+    packs = _packs(product.weights, kernel, target) if _streams(kernel) else []
+    yield from packs
     for output, x, weights, *others in pieces([product.output, product.input, product.weights, *operands]):
         *batch, height, width = output.shape
         written = as_channels(output)
@@ -124,7 +141,7 @@ def _launches(product: Product, kernel: Kernel, target: Target) -> Iterator[GpuL
         workgroups = math.prod(batch) * bands * band_tiles * column_tiles
         arguments = {
             "input": rows(x),
-            "weights": rows(weights),
+            "weights": {"operand": {"address": packs[-1].writes[0]}} if packs else rows(weights),
             "result": finish.fields,
             "bandTiles": divisor(band_tiles),
             "columnTiles": divisor(column_tiles),
@@ -136,6 +153,13 @@ def _launches(product: Product, kernel: Kernel, target: Target) -> Iterator[GpuL
         }
         formats = {"INPUT_FORMAT": row_format(x), "WEIGHT_FORMAT": row_format(weights)}
         yield launch(kernel, workgroups, finish.constants | formats, arguments, written)
+
+
+def _packs(weights: View, kernel: Kernel, target: Target) -> list[GpuLaunch]:
+    """As for a convolution with one tap."""
+    matrix = replace(weights, shape=weights.shape[-2:], strides=weights.strides[-2:])
+    filters = matrix.unsqueezed(0).unsqueezed(3, 3)
+    return pack_fragments(target, filters, kernel, weights.shape[-1], kernel.parameters["DEPTH"])
 
 
 def _tile(kernel: Kernel) -> tuple[int, int, int]:
@@ -153,20 +177,30 @@ def _cycles(product: Product, kernel: Kernel, target: Target) -> float:
     tile_rows, tile_columns, depth = _tile(kernel)
     *batch, height, width = product.output.shape
     workgroups = math.prod(batch) * ceil_div(height, tile_rows) * ceil_div(width, tile_columns)
+    steps, sums = ceil_div(product.input.shape[-1], depth), tile_rows * tile_columns
+    storing = cost.storing(product.output, max(sums, kernel.threads * OCTET), sums)
+    if _streams(kernel):
+        step = _streamed_step(product.input, kernel)
+        return cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing)
+
     loads = (product.input, tile_rows * depth), (product.weights, tile_columns * depth)
     loaded_bytes = sum(view.dtype.nbytes(elements) for view, elements in loads)
-    sums = tile_rows * tile_columns
     if kernel.matrix_size:
-        busy = cost.matrix_step(kernel, depth)
+        busy = cost.matrix_step(kernel, depth) + sum(cost.narrowing(*load) for load in loads)
     elif kernel.family == "matmul_tiled":
         busy = cost.scalar_step(kernel, tile_rows, tile_columns, depth)
     else:
         busy = sums * depth / cost.SCALAR_PRODUCTS
-    busy += sum(_unpacking(view, elements) for view, elements in loads)
-    steps = Phase(ceil_div(product.input.shape[-1], depth), busy, loaded_bytes)
-    storing = cost.storing(product.output, max(sums, kernel.threads * OCTET), sums)
+    summing = Phase(steps, busy + sum(_unpacking(*load) for load in loads), loaded_bytes)
     registers = sums + loaded_bytes // 4 + kernel.threads * cost.SPARE_REGISTERS
-    return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, steps, storing)
+    return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, summing, storing)
+
+
+def _streamed_step(x: View, kernel: Kernel) -> StreamedStep:
+    tile, depth = cost.MatrixTile.of(kernel), kernel.parameters["DEPTH"]
+    inputs, lefts = tile.rows * depth, tile.fragments_m * depth // kernel.matrix_size
+    unpacking = _unpacking(x, inputs) + cost.narrowing(x, inputs)
+    return StreamedStep(depth, inputs, x.dtype.nbytes(inputs), lefts, unpacking)
 
 
 def _unpacking(view: View, elements: int) -> float:

@@ -62,7 +62,7 @@ public struct Convolution
     public Extent grid;  // of output pixels, or of tiles
     public int4 inputSize;  // batch, depth, rows, columns
     public int4 outputSize;
-    public uint4* weights;  // as pack_weights.slang lays them out
+    public uint4* weights;  // packed, as each kernel's header says
     public int pixels;  // of the output, over the whole batch
     public int workgroups;
 }

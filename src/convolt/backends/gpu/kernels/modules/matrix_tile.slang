@@ -19,6 +19,7 @@ public static const int THREADS = WARPS * 32;
 public static const int TILE_M = WARPS_M * FRAGMENTS_M * MATRIX;
 public static const int TILE_N = WARPS_N * FRAGMENTS_N * MATRIX;
 public static const int FRAGMENT_OCTETS = MATRIX / 8;
+public static const int FRAGMENT_VECTORS = MATRIX * FRAGMENT_OCTETS;  // the 16-byte vectors in a fragment of f16
 
 // Sums leave through shared memory, a row of fragments for each warp at a time, as quads of f32.
 static const int STAGED_ROWS = WARPS_M * MATRIX;
@@ -38,6 +39,14 @@ void metalLoad<T>(out T fragment, __ref groupshared uint4 first, int pitch, bool
     __target_switch
     {
     case metal: __intrinsic_asm "simdgroup_load(*$0, (const threadgroup half*)$1, ulong($2) * 8, ulong2(0), $3)";
+    }
+}
+
+void metalLoadPacked(out Right fragment, uint4* first)
+{
+    __target_switch
+    {
+    case metal: __intrinsic_asm "simdgroup_load(*$0, (const device half*)$1, 8, ulong2(0), true)";
     }
 }
 
@@ -157,6 +166,66 @@ public float storePowers(Sums sums, float scale, Sums offsets, int first, int pi
     }
 }
 
+// Whether each lane holds one octet of a fragment, as on NVIDIA. Others hold fewer elements, or some twice over.
+bool lanesHoldOctets()
+{
+    __target_switch
+    {
+    case metal: return false;
+    default: return LANES == FRAGMENT_VECTORS && Right.GetLength() == 8;
+    }
+}
+
+// A fragment of packed weights as it was loaded. Where lanes hold octets, it lies in memory lane by lane, so that one
+// instruction loads it. Elsewhere it lies column by column, and the driver loads it.
+public struct RawRight
+{
+    uint4 share;
+    Right whole;
+
+    // From a fragment's first vector to the one that this lane loads from.
+    public static int offset(int lane) { return lanesHoldOctets() ? lane : 0; }
+
+    // One vector of that layout, for the fragment that starts shared memory. The first FRAGMENT_VECTORS threads call it.
+    public static uint4 stored(int thread)
+    {
+        uint4 vector = tiles[thread];
+        __target_switch
+        {
+        case metal: return vector;
+        default:
+            if (!lanesHoldOctets()) return vector;
+            Right fragment = loadRight(0, FRAGMENT_OCTETS);
+            [ForceUnroll] for (int i = 0; i < 4; i++) vector[i] = bit_cast<uint>(half2(fragment[2 * i], fragment[2 * i + 1]));
+            return vector;
+        }
+    }
+
+    public __init(uint4* address)
+    {
+        __target_switch
+        {
+        case metal: metalLoadPacked(whole, address);
+        default:
+            if (lanesHoldOctets()) share = loadAligned<16>(address);
+            else whole = Right.Load<linalg.CoopMatMatrixLayout.ColumnMajor>((half*)address, 0, MATRIX);
+        }
+    }
+
+    public Right fragment()
+    {
+        __target_switch
+        {
+        case metal: return whole;
+        default:
+            if (!lanesHoldOctets()) return whole;
+            Right result = Right(half(0));
+            [ForceUnroll] for (int i = 0; i < 8; i++) result[i] = bit_cast<half2>(share[i >> 1])[i & 1];
+            return result;
+        }
+    }
+}
+
 // Says where a tile's sums belong in the result.
 public interface ITilePlace
 {
@@ -167,8 +236,8 @@ public interface ITilePlace
 // A warp's operands for one fragment's length of the sum.
 public struct Slice
 {
-    Left lefts[FRAGMENTS_M];
-    Right rights[FRAGMENTS_N];
+    public Left lefts[FRAGMENTS_M];
+    public Right rights[FRAGMENTS_N];
 }
 
 public struct MatrixTile
@@ -186,6 +255,8 @@ public struct MatrixTile
     }
 
     public property bool ownsSums { get { return LANES == 32 || warp < WARPS; } }
+
+    public property int lane { get { return remainder(thread, LANES); } }
 
     // This warp's first fragment along each side.
     public property int firstM { get { return remainder(warp, WARPS_M) * FRAGMENTS_M; } }

@@ -43,10 +43,9 @@ public struct Product
         return inRange && corner.row < rows;
     }
 
-    // A row past the end repeats the last one, whose result is dropped, and so needs no check of its own.
-    public int inputRow(Corner corner, int row) { return input.offset(int4(corner.batch, min(corner.row + row, rows - 1))); }
+    public int inputRow(Corner corner, int row) { return input.clampedOffset(int4(corner.batch, corner.row + row), rows); }
 
-    public int weightRow(Corner corner, int column) { return weights.offset(int4(corner.batch, min(corner.column + column, columns - 1))); }
+    public int weightRow(Corner corner, int column) { return weights.clampedOffset(int4(corner.batch, corner.column + column), columns); }
 
     // The site of the octet at this row and column of a tile; false if the result has none there.
     public bool site(Corner corner, int row, int column, out Site site)
@@ -58,48 +57,56 @@ public struct Product
     }
 }
 
-bool isTransposed(Rows matrix, int format) { return accessOf(format) != VECTOR && matrix.operand.channelStride != 1; }
-
-// The row and octet that a thread loads, such that neighbouring threads touch neighbouring bytes.
-int2 slot(int index, int rows, int octets, bool transposed)
+// A thread's share of the octets that HEIGHT rows of an operand need for one step along the sum. Neighbouring threads
+// touch neighbouring bytes. The loads must divide evenly among the threads.
+public struct RowLoader<let HEIGHT : int, let OCTETS : int, let THREADS : int>
 {
-    return transposed ? int2(remainder(index, rows), quotient(index, rows)) : rowAndOctet(index, octets);
-}
-
-// A thread's share of the octets that a tile of HEIGHT x WIDTH needs for one step along the sum.
-// The loads must divide evenly among the threads.
-public struct StepLoader<let HEIGHT : int, let WIDTH : int, let OCTETS : int, let THREADS : int>
-{
-    public static const int INPUT_LOADS = HEIGHT * OCTETS / THREADS;
-    public static const int WEIGHT_LOADS = WIDTH * OCTETS / THREADS;
+    public static const int LOADS = HEIGHT * OCTETS / THREADS;
 
     int thread;
-    bool2 transposed;  // the input, the weights
-    int inputRows[INPUT_LOADS];
-    int weightRows[WEIGHT_LOADS];
-    public RawRowOctet inputs[INPUT_LOADS];
-    public RawRowOctet weights[WEIGHT_LOADS];
+    bool transposed;
+    int offsets[LOADS];
+    public RawRowOctet loaded[LOADS];
 
-    public int2 inputSlot(int i) { return slot(thread + i * THREADS, HEIGHT, OCTETS, transposed.x); }
-    public int2 weightSlot(int i) { return slot(thread + i * THREADS, WIDTH, OCTETS, transposed.y); }
+    // The row and the octet of a load.
+    public int2 slot(int i)
+    {
+        int index = thread + i * THREADS;
+        if (transposed) return int2(remainder(index, HEIGHT), quotient(index, HEIGHT));
+        return rowAndOctet(thread, OCTETS) + int2(i * (THREADS / OCTETS), 0);
+    }
+
+    [mutating] public void begin(Rows matrix, int format, int4 first, int rows, int thread)
+    {
+        this.thread = thread;
+        transposed = accessOf(format) != VECTOR && matrix.operand.channelStride != 1;
+        [ForceUnroll] for (int i = 0; i < LOADS; i++) offsets[i] = matrix.clampedOffset(first + int4(0, 0, 0, slot(i).x), rows);
+    }
+
+    [mutating] [ForceInline] public void fetch(Rows matrix, int step, int format, int first = 0, int end = LOADS)
+    {
+        [ForceUnroll] for (int i = 0; i < LOADS; i++)
+            if (i >= first && i < end) loaded[i] = matrix.fetchOrZero(offsets[i], step * OCTETS + slot(i).y, format);
+    }
+}
+
+// Both operands' loaders, for a tile of HEIGHT x WIDTH.
+public struct StepLoader<let HEIGHT : int, let WIDTH : int, let OCTETS : int, let THREADS : int>
+{
+    public RowLoader<HEIGHT, OCTETS, THREADS> input;
+    public RowLoader<WIDTH, OCTETS, THREADS> weights;
 
     [mutating] public void begin(Product product, Corner corner, int thread)
     {
-        this.thread = thread;
-        transposed = bool2(isTransposed(product.input, INPUT_FORMAT), isTransposed(product.weights, WEIGHT_FORMAT));
-        [ForceUnroll] for (int i = 0; i < INPUT_LOADS; i++) inputRows[i] = product.inputRow(corner, inputSlot(i).x);
-        [ForceUnroll] for (int i = 0; i < WEIGHT_LOADS; i++) weightRows[i] = product.weightRow(corner, weightSlot(i).x);
+        input.begin(product.input, INPUT_FORMAT, int4(corner.batch, corner.row), product.rows, thread);
+        weights.begin(product.weights, WEIGHT_FORMAT, int4(corner.batch, corner.column), product.columns, thread);
     }
 
     // One of `shares` equal shares of the loads.
     [mutating] [ForceInline] public void fetch(Product product, int step, int share = 0, int shares = 1)
     {
-        static const int LOADS = INPUT_LOADS + WEIGHT_LOADS;
-        [ForceUnroll] for (int i = 0; i < INPUT_LOADS; i++)
-            if (i * shares / LOADS == share)
-                inputs[i] = product.input.fetchOrZero(inputRows[i], step * OCTETS + inputSlot(i).y, INPUT_FORMAT);
-        [ForceUnroll] for (int i = 0; i < WEIGHT_LOADS; i++)
-            if ((INPUT_LOADS + i) * shares / LOADS == share)
-                weights[i] = product.weights.fetchOrZero(weightRows[i], step * OCTETS + weightSlot(i).y, WEIGHT_FORMAT);
+        int length = ceilDiv(input.LOADS + weights.LOADS, shares), first = share * length;
+        input.fetch(product.input, step, INPUT_FORMAT, first, first + length);
+        weights.fetch(product.weights, step, WEIGHT_FORMAT, first - input.LOADS, first + length - input.LOADS);
     }
 }

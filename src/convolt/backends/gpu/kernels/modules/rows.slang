@@ -43,6 +43,9 @@ public struct Rows
 
     public int offset(int4 at) { return start + operand.offset(at, 0, 0); }
 
+    // A row past the end repeats the last one, whose result is dropped, and so needs no check of its own.
+    public int clampedOffset(int4 at, int rows) { return offset(int4(at.xyz, min(at.w, rows - 1))); }
+
     // An octet that starts within the row. What it has past the row's end is zero.
     public RawRowOctet fetch(int row, int octet, int format)
     {

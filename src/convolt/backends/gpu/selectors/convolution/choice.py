@@ -72,7 +72,7 @@ def _forms(problem: Problem, target: Target, narrow: bool) -> list[_Form]:
         return wholes
     if copy := _converted_input(problem, narrow):
         x = problem.input
-        cycles = cost.streaming(target.capabilities, x.size * (x.dtype.block_bytes + copy.dtype.block_bytes))
+        cycles = cost.converting(target.capabilities, x.size * (x.dtype.block_bytes + copy.dtype.block_bytes))
         copying = functools.partial(map_launches, target, x, copy)
         wholes.append(_Form(replace(problem, input=copy), " on a copy", cycles, copying))
     splits = [
@@ -105,7 +105,7 @@ def _split(whole: _Form, terms: int, target: Target) -> _Form:
     return _Form(
         replace(problem, weight=shares, output=sums, epilogue=()),
         f"{whole.suffix} in {terms} terms",
-        whole.cycles + cost.streaming(target.capabilities, sums.storage.nbytes),
+        whole.cycles + cost.converting(target.capabilities, sums.storage.nbytes),
         whole.before,
         lambda: [map_launch(target, sums, output, problem.epilogue)],
     )

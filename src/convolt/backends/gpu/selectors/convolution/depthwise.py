@@ -9,7 +9,6 @@ from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_thre
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
-from convolt.backends.gpu.selectors.convolution.packing import Packing, pack_weights
 from convolt.backends.gpu.selectors.convolution.problem import Problem
 from convolt.backends.gpu.selectors.cost import Phase
 from convolt.backends.gpu.selectors.operands import (
@@ -21,6 +20,7 @@ from convolt.backends.gpu.selectors.operands import (
     sweep,
     type_code,
 )
+from convolt.backends.gpu.selectors.packing import Packing, pack_weights
 from convolt.formats.dtypes import F32
 from convolt.graph.node import Shape
 from convolt.graph.view import View
@@ -31,6 +31,7 @@ _DEPTH_IS_PADDED = 1
 _ROWS_AS_CHANNELS = (0, 3, 2, 1, 4)
 _COLUMNS_AS_CHANNELS = (0, 4, 2, 1, 3)
 _CACHE_LINE = 128
+_QUAD = 4
 
 
 def depthwise(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
@@ -73,7 +74,8 @@ def planes(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None
     def launches() -> list[GpuLaunch]:
         first_rows = written.sliced(4, 0, ceil_div(height, rows), rows)
         order = sweep(first_rows, near=ceil_div(width, OCTET))
-        return _launches(problem, kernel, target, order, _COLUMNS_AS_CHANNELS, read, format_of(read))
+        pack = pack_weights(target, problem.weight, Packing(F32, 1, 1, column_multiple=_QUAD))
+        return _launches(problem, kernel, pack, order, _COLUMNS_AS_CHANNELS, read, format_of(read))
 
     return Candidate(_cycles(problem, kernel, target, threads, rows * OCTET, lines), launches)
 
@@ -100,20 +102,21 @@ def _lines(view: View, channels: int, step: int) -> float:
 
 def _column_launches(problem: Problem, kernel: Kernel, target: Target) -> list[GpuLaunch]:
     x, output, rows = problem.input, problem.output, kernel.parameters["ROWS"]
+    pack = pack_weights(target, problem.weight.permuted((1, 0, 2, 3, 4, 5)), Packing(F32, OCTET, 1))
     if kernel.parameters["CHANNELS"] == 1:
         order = sweep(output.permuted(_ROWS_AS_CHANNELS), near=1)
-        return _launches(problem, kernel, target, order, _ROWS_AS_CHANNELS, x, type_code(x))
+        return _launches(problem, kernel, pack, order, _ROWS_AS_CHANNELS, x, type_code(x))
     # With few octets abreast, a workgroup spans several columns, which share their inputs.
     abreast = math.gcd(ceil_div(problem.groups, OCTET), 8)
     near = abreast if abreast >= 4 and x.strides[1] == output.strides[1] == 1 else 0
     order = sweep(output.sliced(3, 0, ceil_div(output.shape[3], rows), rows), x, near)
-    return _launches(problem, kernel, target, order, tuple(range(5)), x, format_of(x))
+    return _launches(problem, kernel, pack, order, tuple(range(5)), x, format_of(x))
 
 
 def _launches(
     problem: Problem,
     kernel: Kernel,
-    target: Target,
+    pack: GpuLaunch,
     order: dict[str, Any],
     result_axes: Shape,
     read: View,
@@ -121,7 +124,6 @@ def _launches(
 ) -> list[GpuLaunch]:
     """`read` is the input as the kernel takes it."""
     x, output = problem.input, problem.output
-    pack = pack_weights(target, problem.weight.permuted((1, 0, 2, 3, 4, 5)), Packing(F32, OCTET, 1))
     written = output.permuted(result_axes)
     finish = result(
         written, [stage.mapped(lambda view: view.permuted(result_axes)) for stage in problem.epilogue]

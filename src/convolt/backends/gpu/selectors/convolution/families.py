@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, round_up
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
 from convolt.backends.gpu.selectors.convolution.depthwise import depthwise, planes
-from convolt.backends.gpu.selectors.convolution.packing import Packing, pack_weights
 from convolt.backends.gpu.selectors.convolution.problem import Problem
-from convolt.backends.gpu.selectors.cost import MatrixTile, Phase
+from convolt.backends.gpu.selectors.cost import MatrixTile, Phase, StreamedStep
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
-from convolt.formats.dtypes import F16, F32
+from convolt.backends.gpu.selectors.packing import Packing, pack_fragments, pack_weights
+from convolt.formats.dtypes import F32
 from convolt.graph.node import Shape
 
 # Below this many products, a pipeline of its own would take far longer to compile than it could ever save.
 TINY_PRODUCTS = 2**16
+_COLUMNS_FIRST = (0, 1, 2, 3, 5, 4)  # a weight's axes, in the order that conv_halo.slang takes its taps
 
 
 def is_tiny(problem: Problem) -> bool:
@@ -61,17 +61,25 @@ def tiled(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
     registers = kernel.threads * (own * 14 + cost.SPARE_REGISTERS)
     phases = step, _storing(problem, pixels, channels)
     cycles = cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
-    return Candidate(cycles, lambda: _launches(problem, kernel, target, packing, workgroups))
+
+    def launches() -> list[GpuLaunch]:
+        return _launches(problem, kernel, [pack_weights(target, problem.weight, packing)], workgroups)
+
+    return Candidate(cycles, launches)
 
 
 def gemm(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
     tile, depth = MatrixTile.of(kernel), kernel.parameters["DEPTH"]
     workgroups = _channel_tiles(problem, tile.columns) * ceil_div(problem.pixels, tile.rows)
-    packing = Packing(F16, tile.columns, round_up(problem.inputs, OCTET), depth, depth)
+    lefts = tile.fragments_m * depth // kernel.matrix_size
+    step = _matrix_step(problem, depth, tile.rows * depth, OCTET, lefts)
 
-    step = _MatrixStep(_steps(problem, depth), depth, tile.rows * depth, OCTET)
-    cycles = _matrix_cycles(problem, kernel, target, workgroups, step)
-    return Candidate(cycles, lambda: _launches(problem, kernel, target, packing, workgroups))
+    def launches() -> list[GpuLaunch]:
+        packs = pack_fragments(target, problem.weight, kernel, round_up(problem.inputs, OCTET), depth)
+        return _launches(problem, kernel, packs, workgroups)
+
+    steps, storing = _steps(problem, depth), _storing(problem, tile.rows, tile.columns)
+    return Candidate(cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing), launches)
 
 
 def halo(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
@@ -79,18 +87,19 @@ def halo(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
     unit_steps = problem.stride[1:] == problem.dilation[1:] == (1, 1)
     if not unit_steps or max(high, wide) > kernel.parameters["MAX_TAPS"] or high * wide == 1:
         return None
-    tile, channels, width = MatrixTile.of(kernel), kernel.parameters["SLICE"], kernel.matrix_size
+    tile, edge = MatrixTile.of(kernel), kernel.matrix_size
     batch, _, out_depth, out_rows, out_columns = problem.output.shape
-    grid = (out_depth, ceil_div(out_rows, tile.rows // width), ceil_div(out_columns, width))
+    grid = (out_depth, ceil_div(out_rows, tile.rows // edge), ceil_div(out_columns, edge))
     workgroups = _channel_tiles(problem, tile.columns) * batch * math.prod(grid)
-    columns = high * wide * channels
-    packing = Packing(F16, tile.columns, channels, columns, columns + OCTET)
+    columns, patch = high * wide * edge, (tile.rows // edge + high - 1) * (edge + wide - 1) * edge
+    step = _matrix_step(problem, columns, patch, edge, (tile.fragments_m + high - 1) * wide)
 
-    patch = (tile.rows // width + high - 1) * (width + wide - 1) * channels
-    fragments = (tile.fragments_m + high - 1 + high * tile.fragments_n) * wide * channels // width
-    step = _MatrixStep(depth * ceil_div(problem.inputs, channels), columns, patch, channels, fragments)
-    cycles = _matrix_cycles(problem, kernel, target, workgroups, step)
-    return Candidate(cycles, lambda: _launches(problem, kernel, target, packing, workgroups, grid))
+    def launches() -> list[GpuLaunch]:
+        packs = pack_fragments(target, problem.weight.permuted(_COLUMNS_FIRST), kernel, edge, columns)
+        return _launches(problem, kernel, packs, workgroups, grid)
+
+    steps, storing = depth * ceil_div(problem.inputs, edge), _storing(problem, tile.rows, tile.columns)
+    return Candidate(cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing), launches)
 
 
 FAMILIES: dict[str, Callable[[Problem, Kernel, Target], Candidate | None]] = {
@@ -103,26 +112,12 @@ FAMILIES: dict[str, Callable[[Problem, Kernel, Target], Candidate | None]] = {
 }
 
 
-class _MatrixStep(NamedTuple):
-    repeats: int
-    columns: int  # of the weights
-    inputs: int  # elements that the workgroup stages
-    channel_multiple: int  # what the input's channels are padded to there
-    fragments: int | None = None  # that a warp loads, if it reuses some
-
-
 def _launches(
-    problem: Problem,
-    kernel: Kernel,
-    target: Target,
-    packing: Packing,
-    workgroups: int,
-    grid: Shape | None = None,
+    problem: Problem, kernel: Kernel, packs: list[GpuLaunch], workgroups: int, grid: Shape | None = None
 ) -> list[GpuLaunch]:
-    pack = pack_weights(target, problem.weight, packing)
-    fields, constants = problem.bind(pack.writes[0], workgroups, grid)
+    fields, constants = problem.bind(packs[-1].writes[0], workgroups, grid)
     constants |= problem.filter_constants()
-    return [pack, launch(kernel, workgroups, constants, fields, problem.output)]
+    return [*packs, launch(kernel, workgroups, constants, fields, problem.output)]
 
 
 def _channel_tiles(problem: Problem, channels: int) -> int:
@@ -144,15 +139,11 @@ def _storing(problem: Problem, pixels: int, channels: int) -> Phase:
     return cost.storing(problem.output, pixels * channels, pixels * min(channels, problem.outputs))
 
 
-def _matrix_cycles(
-    problem: Problem, kernel: Kernel, target: Target, workgroups: int, step: _MatrixStep
-) -> float:
-    tile, gathering = MatrixTile.of(kernel), _gathering(problem, step.inputs, step.channel_multiple)
-    input_bytes, weight_bytes = step.inputs * problem.input.dtype.block_bytes, 2 * tile.columns * step.columns
-    filled = problem.inputs / round_up(problem.inputs, step.channel_multiple)
-    busy = cost.matrix_step(kernel, step.columns, step.inputs, step.fragments) + gathering
-    phases = Phase(step.repeats, busy, input_bytes * filled + weight_bytes), _storing(problem, *tile[:2])
-    registers = (
-        tile.rows * tile.columns + (input_bytes + weight_bytes) // 4 + kernel.threads * cost.SPARE_REGISTERS
-    )
-    return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
+def _matrix_step(
+    problem: Problem, depth: int, inputs: int, channel_multiple: int, lefts: int
+) -> StreamedStep:
+    """`channel_multiple` is what the input's channels are padded to among the `inputs` that it stages."""
+    filled = problem.inputs / round_up(problem.inputs, channel_multiple)
+    input_bytes = round(inputs * filled) * problem.input.dtype.block_bytes
+    unpacking = _gathering(problem, inputs, channel_multiple) + cost.narrowing(problem.input, inputs * filled)
+    return StreamedStep(depth, inputs, input_bytes, lefts, unpacking)

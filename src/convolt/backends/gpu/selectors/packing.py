@@ -1,10 +1,12 @@
-"""Packing weights for a convolution kernel. Constant weights are packed once."""
+"""Packing weights for a kernel. Constant weights are packed once."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_threads, round_up
+from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, launch_threads, round_up
+from convolt.backends.gpu.library import Kernel
+from convolt.backends.gpu.selectors.cost import MatrixTile
 from convolt.backends.gpu.selectors.operands import divisor, type_code
 from convolt.formats.dtypes import F16, DType
 from convolt.graph.view import View
@@ -53,6 +55,21 @@ def pack_weights(target: Target, weight: View, packing: Packing) -> GpuLaunch:
     }
     constants = {"INPUT_FORMAT": type_code(weight), "TO_HALVES": packing.dtype == F16}
     return launch_threads(target.kernel("pack_weights"), packed.size // 2, constants, arguments, packed)
+
+
+def pack_fragments(
+    target: Target, weight: View, kernel: Kernel, channel_slice: int, depth: int
+) -> list[GpuLaunch]:
+    """For weight_stream.slang, in whole steps of `depth` columns. The last launch writes the result."""
+    edge, tile_columns = kernel.matrix_size, MatrixTile.of(kernel).columns
+    pack = pack_weights(target, weight, Packing(F16, tile_columns, channel_slice, edge, edge, depth))
+    (plain,) = pack.writes
+    overrun = kernel.parameters["AHEAD"] * plain.strides[1]
+    ordered = plain.derived("fragments", F16, (plain.size + overrun,))
+    (ordering,) = (each for each in target.usable("order_fragments") if each.matrix_size == edge)
+    fragments = plain.size // edge**2
+    arguments = {"plain": plain, "ordered": ordered, "fragments": fragments}
+    return [pack, launch(ordering, fragments, {}, arguments, ordered)]
 
 
 def _ascending(view: View) -> View:
