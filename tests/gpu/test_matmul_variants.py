@@ -67,9 +67,15 @@ def test_only_one_plain_constant_matrix_is_packed(gpu):
     if not open_device(gpu).capabilities.matrix_size:
         pytest.skip("this device has no matrix units")
 
+    device = restricted(
+        gpu, lambda kernel: kernel.family == "matmul_streamed" or kernel.family not in FAMILIES
+    )
+
     def is_packed(function, *shapes):
-        launches = planned(open_device(gpu), function, (2, 256, 128), *shapes, precision="f16")
-        return launches[-1].variant.family == "matmul_streamed"
+        try:
+            return bool(planned(device, function, (2, 256, 128), *shapes, precision="f16"))
+        except convolt.UnsupportedError:
+            return False
 
     assert is_packed(lambda x: ops.linear(x, halves(256, 128)))
     assert not is_packed(lambda x: ops.linear(x, weights("q8_0", 256, 128)))

@@ -43,10 +43,11 @@ def test_opening_it_checks_plain_and_matrix_kernels(use_mac, name):
     ("old", "new", "cause"),
     [
         ("ulong2(0), (true))", "ulong2(0), (false))", r"self-check: \S*m8\S* differs from the CPU"),
+        ("8, ulong2(0), true)", "8, ulong2(0), false)", r"self-check: conv_\S*m8\S* differs from the CPU"),
         ("threadgroup_barrier(mem_flags::mem_threadgroup);", "", "self-check: .* differs from the CPU"),
         ("using namespace metal;", "", "failed to compile"),
     ],
-    ids=["transposed", "no barriers", "no compile"],
+    ids=["transposed", "streamed transposed", "no barriers", "no compile"],
 )
 def test_with_a_broken_kernel_auto_moves_on_and_says_why(use_mac, monkeypatch, caplog, old, new, cause):
     use_mac()

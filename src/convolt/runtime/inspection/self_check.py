@@ -21,7 +21,7 @@ _LIMIT = 1e-7  # of the normalised mean squared error, as in the harness
 
 
 def self_check(device: Device, cpu: Device) -> None:
-    """Runs plain and matrix convolutions and a pool, and raises `DeviceError` for a wrong result."""
+    """Runs a pool, two convolutions and a product, and raises `DeviceError` for a wrong result."""
     random = np.random.default_rng(0)
 
     def values(*shape: int) -> NDArray[np.float32]:
@@ -33,10 +33,15 @@ def self_check(device: Device, cpu: Device) -> None:
     def convolution(x: Tensor) -> Tensor:
         return ops.relu(ops.conv2d(x, weight, bias, padding=1))
 
+    def product(x: Tensor) -> Tensor:
+        rows = x.reshape(-1, 64)
+        return ops.linear(rows, rows)  # weights that are not constant reach the matrix units another way
+
     checks: list[tuple[Callable[[Tensor], Tensor], Precision]] = [
         (lambda x: ops.max_pool2d(x, 2), "f32"),
         (convolution, "f32"),
         (convolution, "f16"),
+        (product, "f16"),
     ]
     for function, precision in checks:
         result, kernels = _run(function, x, device, precision)

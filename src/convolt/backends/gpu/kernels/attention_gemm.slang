@@ -25,7 +25,8 @@ static const int SHARERS = THREADS / QUERIES;
 static const int OWN = KEYS / SHARERS / 8;  // a thread's octets of scores, which must make whole fragments
 static const int HEAD_OCTETS = HEAD / 8;
 static const int MAX_FRAGMENTS = HEAD / MATRIX;
-static const int LOADS = (KEYS * HEAD_OCTETS + THREADS - 1) / THREADS;
+static const int LOADERS = THREADS / KEYS;  // threads that load one key, or one value
+static const int LOADS = (HEAD_OCTETS + LOADERS - 1) / LOADERS;
 static const float HEADROOM = 9;  // exp(9) is an eighth of the largest f16
 static const float LOG2_E = 1.44269504;
 
@@ -53,40 +54,31 @@ bool weighsFragments() { return MASKED == 0 && reachesElements(); }
 // Of KEYS channels each, in which a query's sums go through shared memory.
 int passes() { return ceilDiv((VALUE_OCTETS + 1) * 8, KEYS); }
 
-// The token and the octet that a thread stages in its `i`th load. Tokens from KEYS on are loaded and dropped.
-int2 slot(int thread, int i, int octets)
-{
-    int index = thread + i * THREADS;
-    return int2(quotient(index, octets), remainder(index, octets));
-}
-
-bool isNeeded(int i, int octets) { return i * THREADS < KEYS * octets; }
-
-// A thread's share of one step's keys or values.
+// A thread's share of one step's keys or values. It is all of one token, so that the loads share their address.
 struct Staged<let IS_KEY : bool>
 {
     RawRowOctet raw[LOADS];
 
-    static int octets() { return IS_KEY ? wholeFragments(KEY_OCTETS) : VALUE_OCTETS; }
+    static int octets() { return IS_KEY ? KEY_OCTETS : VALUE_OCTETS; }
 
     [mutating] void fetch(int4 at, int thread, int step)
     {
+        int2 slot = rowAndOctet(thread, LOADERS);
+        int token = step * KEYS + slot.x;
         [ForceUnroll] for (int i = 0; i < LOADS; i++)
         {
-            int2 place = slot(thread, i, octets());
-            int token = step * KEYS + min(place.x, KEYS - 1);
-            if (isNeeded(i, octets())) raw[i] = IS_KEY ? args.fetchKey(at, token, place.y) : args.fetchValue(at, token, place.y);
+            int octet = (i + 1) * LOADERS <= octets() ? slot.y + i * LOADERS : min(slot.y + i * LOADERS, octets() - 1);
+            if (i * LOADERS < octets()) raw[i] = args.fetchWithin(IS_KEY, at, token, octet);
         }
     }
 
     void store(int thread)
     {
+        int2 slot = rowAndOctet(thread, LOADERS);
+        int first = (IS_KEY ? FIRST_KEY : FIRST_VALUE) + slot.x * PITCH + slot.y;
         [ForceUnroll] for (int i = 0; i < LOADS; i++)
-        {
-            int2 place = slot(thread, i, octets());
-            if (isNeeded(i, octets()) && place.x < KEYS)
-                tiles[(IS_KEY ? FIRST_KEY : FIRST_VALUE) + place.x * PITCH + place.y] = raw[i].halves(IS_KEY ? KEY_FORMAT : VALUE_FORMAT);
-        }
+            if ((i + 1) * LOADERS <= octets() || (i * LOADERS < octets() && slot.y + i * LOADERS < octets()))
+                tiles[first + i * LOADERS] = raw[i].halves(IS_KEY ? KEY_FORMAT : VALUE_FORMAT);
     }
 }
 
@@ -304,8 +296,9 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     values.fetch(at, thread, 0);
     [ForceUnroll] for (int i = 0; i < QUERIES * HEAD_OCTETS / THREADS; i++)
     {
-        int2 query = slot(thread, i, wholeFragments(KEY_OCTETS));
-        if (i * THREADS < QUERIES * wholeFragments(KEY_OCTETS))
+        int index = thread + i * THREADS, octets = wholeFragments(KEY_OCTETS);
+        int2 query = int2(quotient(index, octets), remainder(index, octets));
+        if (i * THREADS < QUERIES * octets)
         {
             uint4 halves = args.fetchQuery(at, query.x, query.y).halves(QUERY_FORMAT);
             if (query.x < QUERIES) tiles[query.x * PITCH + query.y] = halves;
@@ -317,6 +310,7 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     warp.begin(thread);
     GroupMemoryBarrierWithGroupSync();
     if (thread < KEYS) tiles[FIRST_VALUE + thread * PITCH + VALUE_OCTETS] = packHalves(1, 1);
+    if (thread < KEYS && KEY_OCTETS < wholeFragments(KEY_OCTETS)) tiles[FIRST_KEY + thread * PITCH + KEY_OCTETS] = 0;
     keys.store(thread);
     keys.fetch(at, thread, stepAfter(0, steps));
     GroupMemoryBarrierWithGroupSync();

@@ -82,17 +82,18 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     int3 origin = filter.origin(int4(site.at.xy, firstRow, 0));
     int firstColumn = site.channel * filter.stride.z;
     int zero = prefetch(int4(site.at.x, origin.x, channel, origin.y), firstColumn, int(thread));
+    firstColumn += zero;
     float4* weights = args.weights + (channel * weightQuads() + zero);
 
     Octet sums[ROWS];
     [ForceUnroll] for (int row = 0; row < ROWS; row++) sums[row] = Octet(0);
     [ForceUnroll] for (int i = 0; i < (ROWS - 1) * MAX_STRIDE + MAX_TAPS; i++)
     {
-        if (i >= (ROWS - 1) * filter.stride.y + TAPS_H) break;
-        Line line = Line(int4(site.at.x, origin.x, channel, origin.y + i), firstColumn + zero);
+        if (i >= (ROWS - 1) * filter.stride.y + TAPS_H) continue;
+        Line line = Line(int4(site.at.x, origin.x, channel, origin.y + i), firstColumn);
         [ForceUnroll] for (int tap = 0; tap < MAX_TAPS; tap++)
         {
-            if (tap >= TAPS_W) break;
+            if (tap >= TAPS_W) continue;
             Octet inputs = Octet(line.under(tap, 0), line.under(tap, 4));
             [ForceUnroll] for (int row = 0; row < ROWS; row++)
             {

@@ -66,7 +66,9 @@ def pack_fragments(
     (plain,) = pack.writes
     overrun = kernel.parameters["AHEAD"] * plain.strides[1]
     ordered = plain.derived("fragments", F16, (plain.size + overrun,))
-    (ordering,) = (each for each in target.usable("order_fragments") if each.matrix_size == edge)
+    ordering = next((each for each in target.usable("order_fragments") if each.matrix_size == edge), None)
+    if ordering is None:
+        raise target.refusal("order_fragments")
     fragments = plain.size // edge**2
     arguments = {"plain": plain, "ordered": ordered, "fragments": fragments}
     return [pack, launch(ordering, fragments, {}, arguments, ordered)]

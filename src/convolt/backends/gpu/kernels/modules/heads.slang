@@ -63,6 +63,13 @@ public struct Heads
 
     public RawRowOctet fetchValue(int4 at, int token, int octet) { return value.fetchOrZero(value.offset(keyAt(at, token)), octet, VALUE_FORMAT); }
 
+    // As those two, for an octet that the head has.
+    public RawRowOctet fetchWithin(bool isKey, int4 at, int token, int octet)
+    {
+        if (isKey) return key.fetch(key.offset(keyAt(at, token)), octet, KEY_FORMAT);
+        return value.fetch(value.offset(keyAt(at, token)), octet, VALUE_FORMAT);
+    }
+
     public RawRowOctet fetchMask(int4 at, int row, int firstKey)
     {
         if (MASKED == 0) return RawRowOctet();
