@@ -53,7 +53,7 @@ def cases_for(kernel):
     if kernel.family == "conv_depthwise":
         return DEPTHWISE_CASES
     if kernel.family == "conv_planes":
-        return PLANES_CASES
+        return PLANES_CASES if kernel.parameters["MAX_STRIDE"] > 1 else {"planar": PLANES_CASES["planar"]}
     taps = kernel.parameters.get("MAX_TAPS", 3)
     unit_steps = kernel.family == "conv_halo"
     inputs = 3 if kernel.family == "conv_direct" else 19  # so few that its filter is staged

@@ -5,7 +5,7 @@
 // position is (batch, depth, channel, row).
 // Weights: f32, [channel][tap], with the taps padded to whole quads.
 // Limits: one slice of MAX_TAPS x MAX_TAPS, strides up to MAX_STRIDE, no dilation, and padding of up to one octet.
-//! variant 4x8: ROWS=4 THREADS=64 MAX_TAPS=7 MAX_STRIDE=2
+//! variant 4x8: ROWS=4 THREADS=64 MAX_TAPS=7 MAX_STRIDE=1
 //! variant 2x8: ROWS=2 THREADS=128 MAX_TAPS=7 MAX_STRIDE=2
 import convolution;
 import epilogue;

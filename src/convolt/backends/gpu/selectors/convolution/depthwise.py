@@ -32,6 +32,7 @@ _ROWS_AS_CHANNELS = (0, 3, 2, 1, 4)
 _COLUMNS_AS_CHANNELS = (0, 4, 2, 1, 3)
 _CACHE_LINE = 128
 _QUAD = 4
+_COLUMN_EFFICIENCY = 0.8  # where memory bounds both, conv_depthwise has this share of conv_planes' speed
 
 
 def depthwise(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
@@ -49,7 +50,7 @@ def depthwise(problem: Problem, kernel: Kernel, target: Target) -> Candidate | N
     lines = loads * _lines(x, channels, column_stride) + rows * _lines(output, channels, 1)
     lines += taps * (1 if channels == 1 else 2)
     cycles = _cycles(problem, kernel, target, threads, rows * channels, lines, taps // span)
-    return Candidate(cycles, lambda: _column_launches(problem, kernel, target))
+    return Candidate(cycles / _COLUMN_EFFICIENCY, lambda: _column_launches(problem, kernel, target))
 
 
 def planes(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
