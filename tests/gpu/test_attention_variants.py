@@ -42,7 +42,7 @@ def test_heads_cut_from_one_projection(check, sharpness):
     def function(o, x):
         return attend(o, *x.permute(2, 0, 3, 1, 4)).transpose(1, 2).reshape(2, 139, -1)
 
-    x = halves(2, 139, 3, 2, min(72, check.largest_head - 8))
+    x = halves(2, 139, 3, 2, 72)
     x[:, :, 0] *= sharpness
     check(function, x)
 
@@ -52,7 +52,7 @@ def test_masks_that_move_the_highest_score(check, slope):
     mask = uniform(3, 49, 101) + np.arange(101, dtype=np.float32) * slope
     mask[:, 5], mask[:, 6, :70], mask[:, 7, 1:] = -np.inf, -np.inf, -np.inf
     mask[:, 8, :40] = np.finfo(np.float32).min
-    values = np.float32(halves(2, 3, 101, min(37, check.largest_head - 3)))
+    values = np.float32(halves(2, 3, 101, 37))
     check(attend, halves(2, 3, 49, 12), halves(2, 3, 101, 12), values, mask)
 
 

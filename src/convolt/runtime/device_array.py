@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -47,10 +47,6 @@ class DeviceArray:
     def device(self) -> str:
         return self._device.info.name
 
-    @property
-    def _nbytes(self) -> int:
-        return self._dtype.nbytes(math.prod(self.shape))
-
     def _download(self) -> NDArray[Any]:
         data = empty_data(self.shape, self._dtype)
         self._device.execute([Download(self._place, data)])
@@ -73,6 +69,12 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype}{list(self.shape)} on {self.device})"
+
+
+def resident_bytes(values: Iterable[object]) -> int:
+    """Of those that are `DeviceArray`s."""
+    arrays = (each for each in values if isinstance(each, DeviceArray))
+    return sum(each._dtype.nbytes(math.prod(each.shape)) for each in arrays)
 
 
 class ArrayPool:

@@ -23,7 +23,7 @@ from convolt.backends.base import (
 from convolt.errors import UsageError
 from convolt.graph.view import Role, Storage, View
 from convolt.runtime.constants import Constants
-from convolt.runtime.device_array import ArrayPool, DeviceArray, empty_data, host_result
+from convolt.runtime.device_array import ArrayPool, DeviceArray, empty_data, host_result, resident_bytes
 from convolt.runtime.placement import Placement
 from convolt.runtime.schedule import Schedule, Segment, schedule
 
@@ -98,8 +98,7 @@ class Executable:
         results: list[Any] = []
         collect: dict[Device, list[Command]] = defaultdict(list)
         send_home: list[Command] = []  # results to keep that a fallback wrote
-        resident = sum(value._nbytes for value in arguments if isinstance(value, DeviceArray))
-        arrays = iter(self._pool.take(self.placement.outputs if keep else (), resident))
+        arrays = iter(self._pool.take(self.placement.outputs if keep else (), resident_bytes(arguments)))
         for view in self.placement.outputs:
             writer = self.schedule.writer.get(view.storage)  # none for an empty result
             kept = next(arrays, None)

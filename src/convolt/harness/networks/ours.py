@@ -14,7 +14,7 @@ from convolt.backends.gpu.launch import GpuLaunch
 from convolt.graph.work import work_of
 from convolt.harness.networks.results import Counts, Times
 from convolt.harness.networks.subject import Subject, time_calls
-from convolt.runtime.device_array import DeviceArray
+from convolt.runtime.device_array import DeviceArray, resident_bytes
 from convolt.runtime.devices import open_device
 from convolt.runtime.executable import Executable
 from convolt.runtime.inspection.profile import Profile
@@ -48,7 +48,9 @@ class Task(NamedTuple):
         def watched(program: Program, *arguments: Any) -> Any:
             results = program(*arguments, keep=True)
             executables.append(_executable(program, arguments))
-            passing.append(_nbytes(*arguments, *(results if isinstance(results, tuple) else [results])))
+            passing.append(
+                resident_bytes([*arguments, *(results if isinstance(results, tuple) else [results])])
+            )
             return results
 
         loaded, device = _loaded(self), open_device(self.device)
@@ -101,7 +103,3 @@ _loaded = functools.lru_cache(1)(_Loaded)
 def _executable(program: Program, arguments: tuple[Any, ...]) -> Executable:
     with program._workspace.lock:
         return program._record(_split(arguments)[0], keep=True)
-
-
-def _nbytes(*values: object) -> int:
-    return sum(each._nbytes for each in values if isinstance(each, DeviceArray))
