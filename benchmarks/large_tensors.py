@@ -24,8 +24,8 @@ from convolt.backends.base import Precision
 from convolt.backends.gpu.launch import MAX_GROUPS_PER_AXIS
 from convolt.formats.dtypes import dtype_named
 from convolt.graph.trace import TensorType, trace
-from convolt.harness import references
-from convolt.harness.accuracy import compare
+from convolt.harness.ggml_cases import references
+from convolt.harness.ggml_cases.accuracy import compare
 from convolt.runtime.devices import open_device
 from convolt.runtime.placement import place
 

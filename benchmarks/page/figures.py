@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from stored import Row, Stored
 
-from convolt.harness.case import Case
-from convolt.harness.cases.convolution import Conv2d, Conv2dDepthwise, Conv3d
-from convolt.harness.cases.copy import Cpy
-from convolt.harness.cases.im2col import Unfolding
-from convolt.harness.cases.matrix import MulMat
-from convolt.harness.grammar import parse
-from convolt.harness.references import Window
+from convolt.harness.ggml_cases.case import Case
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.kinds.convolution import Conv2d, Conv2dDepthwise, Conv3d
+from convolt.harness.ggml_cases.kinds.copy import Cpy
+from convolt.harness.ggml_cases.kinds.im2col import Unfolding
+from convolt.harness.ggml_cases.kinds.matrix import MulMat
+from convolt.harness.ggml_cases.references import Window
 
 STREAMING_OPS = ("IM2COL", "CPY", "CONV_2D_DW")
 

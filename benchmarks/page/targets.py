@@ -15,7 +15,7 @@ from page.tables import Column, table
 Values = Callable[[Stored], Sequence[float | None]]  # None for a row that has no figure
 
 
-class Target(NamedTuple):
+class SpeedTarget(NamedTuple):
     work: str
     section: str
     values: Values
@@ -43,9 +43,9 @@ def _warm_start(result: Stored) -> list[float | None]:
     ]
 
 
-def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> Target:
+def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> SpeedTarget:
     work = f"{name} against {'eager PyTorch' if peer == 'torch_eager' else 'a CUDA graph'}"
-    return Target(
+    return SpeedTarget(
         f"CPU: {work}" if kind == "cpu" else work, f"networks-{kind}", _ratios(peer, name), min, bar
     )
 
@@ -55,18 +55,22 @@ _MATRIX_SHARES = _shares("flops", ("CONV_2D", "MUL_MAT", "CONV_3D"))
 _COPY_SHARES = _shares("nbytes", figures.STREAMING_OPS)
 
 TARGETS = (
-    Target("CONV_2D against ggml, mean", "conv2d-gpu", _ratios("ggml"), _mean, 2),
-    Target("CONV_2D against ggml, worst", "conv2d-gpu", _ratios("ggml"), min, 1.2),
-    Target("CONV_2D against cuDNN, mean", "conv2d-gpu", _ratios("torch"), _mean, 1.5),
-    Target("Random layers against ggml, mean", "random-gpu", _ratios("ggml"), _mean, 1.7),
-    Target("Share of the matrix ceiling, worst of three", "matrix-gpu", _MATRIX_SHARES, min, 0.5, "{:.0%}"),
-    Target("Without matrix units against ggml, mean", "no-matrix-gpu", _ratios("ggml"), _mean, 1.2),
-    Target("Share of the copy bandwidth, worst", "ops-gpu", _COPY_SHARES, min, 0.6, "{:.0%}"),
+    SpeedTarget("CONV_2D against ggml, mean", "conv2d-gpu", _ratios("ggml"), _mean, 2),
+    SpeedTarget("CONV_2D against ggml, worst", "conv2d-gpu", _ratios("ggml"), min, 1.2),
+    SpeedTarget("CONV_2D against cuDNN, mean", "conv2d-gpu", _ratios("torch"), _mean, 1.5),
+    SpeedTarget("Random layers against ggml, mean", "random-gpu", _ratios("ggml"), _mean, 1.7),
+    SpeedTarget(
+        "Share of the matrix ceiling, worst of three", "matrix-gpu", _MATRIX_SHARES, min, 0.5, "{:.0%}"
+    ),
+    SpeedTarget("Without matrix units against ggml, mean", "no-matrix-gpu", _ratios("ggml"), _mean, 1.2),
+    SpeedTarget("Share of the copy bandwidth, worst", "ops-gpu", _COPY_SHARES, min, 0.6, "{:.0%}"),
     _network("real-esrgan-x4plus", 1.5, "torch_cuda_graph"),
     *(_network(name, 1.5) for name in ("resnet-50", "depth-anything-small", "mobile-sam")),
     *(_network(name, 0.5) for name in ("gemma-3-vision", "wan-2.1-decode", "birefnet")),
-    Target("First result of `classify`, warm", "startup-gpu", _warm_start, max, 2, "{:.2f} s", is_limit=True),
-    Target("CPU: CONV_2D against PyTorch, mean", "conv2d-cpu", _ratios("torch"), _mean, 1),
+    SpeedTarget(
+        "First result of `classify`, warm", "startup-gpu", _warm_start, max, 2, "{:.2f} s", is_limit=True
+    ),
+    SpeedTarget("CPU: CONV_2D against PyTorch, mean", "conv2d-cpu", _ratios("torch"), _mean, 1),
     *(_network(name, 0.8, kind="cpu") for name in ("resnet-50", "real-esrgan-x4plus")),
 )
 
@@ -77,7 +81,7 @@ def targets(results: Mapping[str, Stored]) -> str:
     return table(columns, (_judged(target, results.get(target.section)) for target in TARGETS))
 
 
-def _judged(target: Target, result: Stored | None) -> Row:
+def _judged(target: SpeedTarget, result: Stored | None) -> Row:
     """A mean over only the cases that worked meets no target."""
     row = {
         "Work": target.work,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import random
 
 from convolt.formats.dtypes import F16
-from convolt.harness.cases.convolution import Conv2d
+from convolt.harness.ggml_cases.kinds.convolution import Conv2d
 
 SEED = 1
 COUNT = 30

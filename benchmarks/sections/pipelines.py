@@ -11,8 +11,8 @@ from convolt.backends.base import Place, Precision
 from convolt.backends.gpu.device import GpuDevice
 from convolt.backends.gpu.launch import GpuLaunch
 from convolt.graph.node import Graph
-from convolt.harness.case import Case
-from convolt.harness.graphs import case_graph
+from convolt.harness.ggml_cases.case import Case
+from convolt.harness.ggml_cases.graphs import case_graph
 from convolt.runtime.placement import place
 from sections.devices import Gpu
 

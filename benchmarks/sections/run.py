@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from stored import Row, Stored
 
 from convolt.backends.base import DeviceInfo, Precision
-from convolt.harness.worker import Worker
+from convolt.harness.worker import WorkerProcess
 
 Returned = TypeVar("Returned")
 
@@ -42,7 +42,7 @@ Section = Callable[[Run, Stored], Iterator[Row]]
 
 def in_new_process(function: Callable[..., Returned], *arguments: Any) -> Returned:
     """So that no device stays open here, a crash costs one call, and a driver remembers nothing."""
-    with contextlib.closing(Worker(TIMEOUT_SECONDS)) as worker:
+    with contextlib.closing(WorkerProcess(TIMEOUT_SECONDS)) as worker:
         return worker.call(function, *arguments)
 
 

@@ -9,9 +9,9 @@ from stored import Row, Stored
 
 from convolt.errors import Error
 from convolt.graph.work import work_of
-from convolt.harness.case import Case
-from convolt.harness.selection import select_cases
-from convolt.harness.sweep import PeerName
+from convolt.harness.ggml_cases.case import Case
+from convolt.harness.ggml_cases.selection import select_cases
+from convolt.harness.ggml_cases.sweep import PeerName
 from convolt.runtime.devices import open_device
 from convolt.runtime.inspection.ceilings import ceilings
 from convolt.runtime.placement import place

@@ -22,7 +22,7 @@ from convolt.graph.definitions.convolution import Conv
 from convolt.graph.node import Graph
 from convolt.graph.step import Step
 from convolt.graph.trace import TensorType, trace
-from convolt.harness.accuracy import compare
+from convolt.harness.ggml_cases.accuracy import compare
 from convolt.harness.timing import measure
 from convolt.runtime.inspection.measure import Stopwatch
 from convolt.runtime.placement import place

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from stored import Row, Stored
 
 from convolt.errors import Error
-from convolt.harness.case import Case
-from convolt.harness.engines.base import Target
-from convolt.harness.grammar import parse
-from convolt.harness.reports.records import JsonReport
-from convolt.harness.sweep import PeerName, Settings, Sweep
+from convolt.harness.ggml_cases.case import Case
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.reports.records import JsonReport
+from convolt.harness.ggml_cases.sweep import PeerName, Settings, Sweep
 from sections.devices import Gpu
 from sections.pipelines import load_cases
 from sections.run import Run, in_new_process
@@ -49,7 +49,7 @@ def timed(
     run: Run, result: Stored, cases: Sequence[Case], peers: Sequence[PeerName] = (), gpu: Gpu | None = None
 ) -> Iterator[Row]:
     """The records of `perf --output json`, each with the `ratios` of its peers' times to ours."""
-    target = Target("convolt", gpu or run.device.name, run.ggml)
+    target = EngineTarget("convolt", gpu or run.device.name, run.ggml)
     settings = Settings("perf", target, run.precision, timeout=run.timeout, peers=peers)
     with Sweep(settings, cases) as sweep, contextlib.closing(sweep.results()) as outcomes:
         result["versions"] |= {k: v for k, v in sweep.versions.items() if k not in ("driver", "ggml library")}

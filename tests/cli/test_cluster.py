@@ -21,8 +21,8 @@ import convolt
 from convolt.batch import actor
 from convolt.batch.cluster import RayWorker, Share, shares
 from convolt.batch.pipeline import Pipeline
-from convolt.batch.task import Job
-from convolt.batch.workers import Computed, Worker
+from convolt.batch.task import FileJob
+from convolt.batch.workers import Computed, FileWorker
 from convolt.cli.upscale import Upscale
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Ray has no clusters on Windows")
@@ -196,7 +196,7 @@ def test_a_worker_that_waits_for_a_machine_holds_no_file():
                 all_done.wait(PATIENCE)
                 raise convolt.DeviceError("no room")
 
-    class Sound(Worker):
+    class Sound(FileWorker):
         def prepare(self):
             is_waiting.wait(PATIENCE)
 
@@ -206,7 +206,7 @@ def test_a_worker_that_waits_for_a_machine_holds_no_file():
 
     listener = SimpleNamespace(notice=notices.append, finished=outcomes.append)
     workers = [Stranded("stranded", Share("GPU", 1), None), Sound()]
-    Pipeline(Upscale(None, None, None), [Job(Path("a"))], str, workers, listener).run()
+    Pipeline(Upscale(None, None, None), [FileJob(Path("a"))], str, workers, listener).run()
     assert [outcome.lines for outcome in outcomes] == [["a"]]
     assert not any("again" in notice for notice in notices)
 

@@ -417,7 +417,7 @@ def test_running_out_of_memory_while_loading_is_one_line(upscale, monkeypatch):
 def test_every_job_has_one_outcome_whatever_workers_do(seed):
     random, outcomes = Random(seed), []
 
-    class Flaky(workers.Worker):
+    class Flaky(workers.FileWorker):
         name, lanes, attempts = "flaky", 2, 3
 
         def prepare(self):
@@ -433,7 +433,7 @@ def test_every_job_has_one_outcome_whatever_workers_do(seed):
     def read(source):
         return source.name if random.random() < 0.9 else int("unreadable")
 
-    jobs = [task.Job(Path(str(number))) for number in range(60)]
+    jobs = [task.FileJob(Path(str(number))) for number in range(60)]
     listener = SimpleNamespace(notice=len, finished=outcomes.append)
     pipeline.Pipeline(Upscale(None, None, None), jobs, read, [Flaky() for _ in range(3)], listener).run()
     assert sorted(outcome.place for outcome in outcomes) == list(range(60))

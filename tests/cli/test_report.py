@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from convolt import DeviceError
 from convolt.cli.main import app
-from convolt.harness.results import Result
-from convolt.harness.sweep import Sweep
+from convolt.harness.ggml_cases.results import Result
+from convolt.harness.ggml_cases.sweep import Sweep
 
 
 def report(*arguments):

@@ -25,8 +25,8 @@ import convolt
 from convolt import input_limits as limits
 from convolt.formats.text import read_json, text_of
 from convolt.formats.weight_files import read_checkpoint
-from convolt.harness.compare import read_run
-from convolt.harness.selection import select_cases
+from convolt.harness.ggml_cases.compare import read_run
+from convolt.harness.ggml_cases.selection import select_cases
 from convolt.media.audio import as_samples
 from convolt.media.picture import Picture
 from convolt.media.reading import read_picture

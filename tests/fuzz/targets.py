@@ -29,10 +29,10 @@ from convolt.formats.gguf_writer import write_gguf
 from convolt.formats.weight_files import read_checkpoint
 from convolt.graph.host_array import host_array
 from convolt.graph.trace import TensorType
-from convolt.harness.cases import KINDS
-from convolt.harness.compare import compare_runs, read_run
-from convolt.harness.grammar import parse
-from convolt.harness.selection import select_cases
+from convolt.harness.ggml_cases.compare import compare_runs, read_run
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.kinds import KINDS
+from convolt.harness.ggml_cases.selection import select_cases
 from convolt.media.audio import as_samples
 from convolt.media.picture import Picture
 from convolt.media.reading import read_picture

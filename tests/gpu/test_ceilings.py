@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from support.gpu import restricted
 
-from convolt.backends.gpu.launch import Target
+from convolt.backends.gpu.launch import KernelTarget
 from convolt.backends.gpu.selectors import peaks
 from convolt.errors import DeviceError
 from convolt.runtime.inspection import ceilings as measuring
@@ -64,7 +64,7 @@ def test_a_removed_kernel_gives_no_ceiling(gpu, family):
 
 def test_the_flops_are_those_of_the_instructions(gpu):
     device = restricted(gpu)
-    scalar = peaks.arithmetic_kernel(Target(device.kernels, device.capabilities, "f32"))
+    scalar = peaks.arithmetic_kernel(KernelTarget(device.kernels, device.capabilities, "f32"))
     assert peaks.arithmetic(scalar, 3, 5).flops == 3 * 5 * 128 * 8 * 16 * 2
     for kernel in device.kernels:
         if kernel.family == "peak_matrix":

@@ -16,7 +16,7 @@ from convolt import ops
 from convolt.backends.gpu.selectors import choosing
 from convolt.formats.dtypes import F32
 from convolt.graph.trace import TensorType, trace
-from convolt.harness import rivals, tuning
+from convolt.harness.tuning import race, rivals
 from convolt.runtime.devices import open_device
 from convolt.runtime.placement import place
 
@@ -44,10 +44,10 @@ def tune(gpu, file, tmp_path, monkeypatch, capsys):
     """The command, on two kernels for each op and with a clock by which the second rival always wins."""
     device, order = open_device(gpu), {}
     monkeypatch.setattr(device, "winners", {})
-    monkeypatch.setattr(tuning, "WARM_UP_SECONDS", 0)
-    contenders = tuning._contenders
-    monkeypatch.setattr(tuning, "_contenders", lambda choice: list(contenders(choice))[:2])
-    monkeypatch.setattr(tuning, "WORTH_TRYING", 1000)
+    monkeypatch.setattr(race, "WARM_UP_SECONDS", 0)
+    contenders = race._contenders
+    monkeypatch.setattr(race, "_contenders", lambda choice: list(contenders(choice))[:2])
+    monkeypatch.setattr(race, "WORTH_TRYING", 1000)
     monkeypatch.setattr(
         rivals.Bench, "batch", lambda self, launches: order.setdefault(launches[-1], len(order))
     )
@@ -75,13 +75,13 @@ def test_winners_are_stored_and_chosen_by_a_device_that_opens_later(gpu, tune, t
 
 
 def test_a_candidate_with_a_wrong_result_never_wins(gpu, tune, tmp_path, monkeypatch):
-    contenders = tuning._contenders
+    contenders = race._contenders
 
     def with_the_second_cut_short(choice):
         first, (second, launches) = contenders(choice)
         return [first, (second, [*launches[:-1], replace(launches[-1], groups=(0, 1))])]
 
-    monkeypatch.setattr(tuning, "_contenders", with_the_second_cut_short)
+    monkeypatch.setattr(race, "_contenders", with_the_second_cut_short)
     monkeypatch.setattr(rivals.Bench, "seconds", lambda self, batch: 1e-6)
     untuned = kernels(restricted(gpu))
     status, _, err = tune("-m", tmp_path / "layers.gguf")
@@ -90,11 +90,11 @@ def test_a_candidate_with_a_wrong_result_never_wins(gpu, tune, tmp_path, monkeyp
 
 
 def test_the_real_clock_times_every_candidate(gpu, monkeypatch):
-    monkeypatch.setattr(tuning, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(race, "WARM_UP_SECONDS", 0)
     device = restricted(gpu, lambda kernel: kernel.family not in ("conv_gemm", "conv_halo", "conv_tiled"))
-    with tuning.choices_made(device) as choices:
+    with race.choices_made(device) as choices:
         kernels(device)
-    outcome = tuning.tune(device, next(iter(choices.values())))
+    outcome = race.tune(device, next(iter(choices.values())))
     assert len(outcome.trials) > 1 and all(trial.microseconds > 0 for trial in outcome.trials)
 
 
@@ -126,7 +126,7 @@ def test_a_file_of_format_1_still_chooses_its_kernels_on_its_own_driver_alone(gp
 
 def test_a_winner_that_no_longer_exists_is_ignored(gpu):
     device = restricted(gpu)
-    with tuning.choices_made(device) as choices:
+    with race.choices_made(device) as choices:
         untuned = kernels(device)
     device.winners = dict.fromkeys(choices, "conv_retired")
     assert kernels(device) == untuned

@@ -11,7 +11,7 @@ from support.memory import Watch
 import convolt
 from convolt import ops
 from convolt.backends.gpu import launch, splitting
-from convolt.harness import rivals, tuning
+from convolt.harness.tuning import race, rivals
 from convolt.runtime.devices import open_device
 
 WEIGHT = uniform(16, 16, 3, 3)
@@ -22,8 +22,8 @@ def tune(gpu, tmp_path, monkeypatch, capsys):
     """Tunes a convolution on images of some sides, with one kernel to time and no clock."""
     monkeypatch.setenv("CONVOLT_TUNING", str(tmp_path / "tuning.json"))
     monkeypatch.setattr(open_device(gpu), "winners", {})
-    monkeypatch.setattr(tuning, "WARM_UP_SECONDS", 0)
-    monkeypatch.setattr(tuning, "WORTH_TRYING", 1)
+    monkeypatch.setattr(race, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(race, "WORTH_TRYING", 1)
     monkeypatch.setattr(rivals.Bench, "seconds", lambda self, batch: 1.0)
 
     def run(*sides):

@@ -12,7 +12,7 @@ import numpy as np
 from convolt.backends.base import Refusal
 from convolt.backends.cpu.device import CpuDevice
 from convolt.errors import DeviceError, UnsupportedError
-from convolt.harness.grammar import parse
+from convolt.harness.ggml_cases.grammar import parse
 
 
 class Fault(enum.IntEnum):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from support import nmse, uniform
 
-from convolt.harness.accuracy import Problem, compare
-from convolt.harness.engines import open_engine
-from convolt.harness.engines.base import Target
-from convolt.harness.grammar import parse
-from convolt.harness.references import FLOAT32_MAX
+from convolt.harness.ggml_cases.accuracy import CaseProblem, compare
+from convolt.harness.ggml_cases.engines import open_engine
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.references import FLOAT32_MAX
 from convolt.harness.timing import MAX_REPEATS, WARM_UP_SECONDS, measure
 
 
@@ -46,9 +46,9 @@ def test_special_values(values, expected, passes):
 
 
 def test_operands_rounded_to_f16_pass_at_f16_alone():
-    problem = Problem(parse("CONV_2D_DW(ne_input=[9,9,8,1],ne_kernel=[3,3,1,8])"), 0)
+    problem = CaseProblem(parse("CONV_2D_DW(ne_input=[9,9,8,1],ne_kernel=[3,3,1,8])"), 0)
     values = problem.case.reference([operand.astype(np.float16) for operand in problem.operands()])
-    judge = open_engine(Target("convolt", "cpu")).judge
+    judge = open_engine(EngineTarget("convolt", "cpu")).judge
     assert not judge(problem, values, "f16").problem
     assert judge(problem, values, "f32").problem
     assert judge(problem, values * 1.002, "f16").problem

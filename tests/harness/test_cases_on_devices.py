@@ -7,10 +7,10 @@ import pytest
 from support import shared_data
 
 from convolt.formats import codecs
-from convolt.harness.cases import KINDS, OPS
-from convolt.harness.engines.base import Target
-from convolt.harness.grammar import parse
-from convolt.harness.jobs import Job
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.jobs import CaseJob
+from convolt.harness.ggml_cases.kinds import KINDS, OPS
 
 GPU_ENCODES = {"f32", "f16", "bf16", "i32", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "pq2_0", "ptq1_0"}
 GPU_DECODES = GPU_ENCODES | {"q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs", "mxfp4"}
@@ -27,7 +27,7 @@ def may_decline(device, case):
 
 
 def check(device, cases):
-    job = Job(Target("convolt", device), ["f32", "f16"])
+    job = CaseJob(EngineTarget("convolt", device), ["f32", "f16"])
     results = {case: job.test(case) for case in cases}
     problems = [
         f"{case}: {result.status}: {result.reason}"
@@ -84,4 +84,4 @@ def test_the_im2col_cases_that_ggmls_metal_backend_declined(device):
 def test_patch_layers_run_on_the_gpu_whatever_the_kernels_type(gpu, layer, sizes, kernel, result):
     case = parse(f"IM2COL(type_input=f32,type_kernel={kernel},dst_type={result},{layer})")
     assert case.result().shape[::-1] == sizes
-    assert Job(Target("convolt", gpu), ["f32"]).test(case).status == "ok"
+    assert CaseJob(EngineTarget("convolt", gpu), ["f32"]).test(case).status == "ok"

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from convolt.harness.cases import OPS
+from convolt.harness.ggml_cases.kinds import OPS
 
 CONV = (
     "CONV_2D(ne_input=[19,19,8,16],ne_kernel=[4,4,8,128],type_kernel=f16,"

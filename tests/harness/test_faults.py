@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from harness.faulty import DecliningDevice, Fault, FaultyDevice, MatrixDevice
 
-from convolt.harness.engines.base import Target
-from convolt.harness.grammar import parse
-from convolt.harness.jobs import Job
-from convolt.harness.run import run
-from convolt.harness.sweep import Settings, Sweep
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.jobs import CaseJob
+from convolt.harness.ggml_cases.run import run
+from convolt.harness.ggml_cases.sweep import Settings, Sweep
 
-FAULTY = Target("convolt", FaultyDevice)
+FAULTY = EngineTarget("convolt", FaultyDevice)
 MIXED = [fault.case for fault in (Fault.NONE, Fault.WRONG_VALUE, Fault.DECLINES, Fault.BUG)]
 
 
@@ -118,13 +118,13 @@ def test_a_device_that_declines_everything_does_not_pass(capsys):
     empty = parse(
         "IM2COL_3D(type_input=f32,type_kernel=f32,dst_type=f32,ne_input=[9,9,9,3],ne_kernel=[3,3,3,3],IC=3,v=1)"
     )
-    assert run(Settings("test", Target("convolt", DecliningDevice)), [Fault.NONE.case, empty]) == 2
+    assert run(Settings("test", EngineTarget("convolt", DecliningDevice)), [Fault.NONE.case, empty]) == 2
     assert capsys.readouterr().out.endswith("FAIL\n")
 
 
 def test_perf_takes_f16_where_there_are_matrix_units():
     for asked, expected in (None, "f16"), ("f32", "f32"):
-        with Sweep(Settings("perf", Target("convolt", MatrixDevice), asked), MIXED) as sweep:
+        with Sweep(Settings("perf", EngineTarget("convolt", MatrixDevice), asked), MIXED) as sweep:
             assert list(sweep.precisions) == [expected]
 
 
@@ -147,6 +147,6 @@ def test_dump_saves_a_failing_case_alone(tmp_path, capsys):
     ],
 )
 def test_a_case_too_large_to_hold_is_declined(text):
-    result = Job(Target("convolt", "cpu"), ["f32"]).test(parse(text))
+    result = CaseJob(EngineTarget("convolt", "cpu"), ["f32"]).test(parse(text))
     assert result.status == "unsupported"
     assert "the harness holds at most" in result.reason

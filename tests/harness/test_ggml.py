@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from convolt.harness.cases import KINDS, OPS
+from convolt.harness.ggml_cases.kinds import KINDS, OPS
 
 # What ggml's CPU backend claims and then aborts on, or gets wrong (a batch of CONV_TRANSPOSE_2D).
 GGML_FAULTS = {

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from support import shared_data
 
 from convolt.errors import FileError, UsageError
-from convolt.harness.cases import KINDS, OPS
-from convolt.harness.grammar import parse
-from convolt.harness.selection import select_cases
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.kinds import KINDS, OPS
+from convolt.harness.ggml_cases.selection import select_cases
 
 BUILT_IN = [case for kind in KINDS for case in (*kind.sweep(), *kind.benchmarks())]
 ROWS = "GET_ROWS(type=q4_0,n=256,m=5,r=4,be1=1,be2=1,v=0)"

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
-from convolt.harness.compare import Measurement, compare_runs
-from convolt.harness.grammar import parse
-from convolt.harness.reports import REPORTS
-from convolt.harness.results import Result
+from convolt.harness.ggml_cases.compare import Measurement, compare_runs
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.reports import REPORTS
+from convolt.harness.ggml_cases.results import Result
 from convolt.harness.timing import Timing
 
 CASE = parse("UPSCALE(type=f32,ne=[2,5,7,11],ne_tgt=[5,7,11,13],mode=bilinear|align_corners)")

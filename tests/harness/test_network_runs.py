@@ -10,7 +10,7 @@ import pytest
 
 from convolt.backends.cpu.machine import cpu_info
 from convolt.errors import UnsupportedError
-from convolt.harness.engines.base import Description
+from convolt.harness.ggml_cases.engines.base import Description
 from convolt.harness.networks import catalogue, run, trial
 from convolt.harness.networks.pytorch import Prepared
 from convolt.harness.networks.results import Counts, PeerResult, Times
@@ -86,7 +86,7 @@ class ScriptedWorker:
 def scripted(convolt_cli, monkeypatch):
     """Runs ResNet-50, with the faults, and then MobileSAM."""
     for module in run, trial:
-        monkeypatch.setattr(module, "Worker", ScriptedWorker)
+        monkeypatch.setattr(module, "WorkerProcess", ScriptedWorker)
 
     def command(faults, *options):
         ScriptedWorker.faults = {("resnet-50", step): fault for step, fault in faults.items()}

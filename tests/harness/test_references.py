@@ -6,16 +6,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from convolt.harness.accuracy import Problem
-from convolt.harness.cases import KINDS
-from convolt.harness.grammar import parse
-from convolt.harness.references import FLOAT32_MAX
+from convolt.harness.ggml_cases.accuracy import CaseProblem
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.kinds import KINDS
+from convolt.harness.ggml_cases.references import FLOAT32_MAX
 
 
 def problems(op):
     cases = [case for kind in KINDS if kind.op == op for case in kind.sweep()]
     assert cases
-    return (Problem(case, seed=1) for case in cases)
+    return (CaseProblem(case, seed=1) for case in cases)
 
 
 def doubles(problem):
@@ -45,7 +45,7 @@ def test_conv_2d():
 
 
 def test_conv_2d_in_several_chunks():
-    problem = Problem(parse("CONV_2D(ne_input=[90,70,64,2],ne_kernel=[3,3,64,3],padding0=1)"), 0)
+    problem = CaseProblem(parse("CONV_2D(ne_input=[90,70,64,2],ne_kernel=[3,3,64,3],padding0=1)"), 0)
     kernel, x = doubles(problem)
     check(problem, F.conv2d(x, kernel, padding=(0, 1)))
 
@@ -154,7 +154,7 @@ def test_get_rows():
 @pytest.mark.parametrize("target", ["f32", "f16", "bf16", "q4_0", "q8_0", "tq1_0"])
 def test_cpy_converts_as_gguf_does_and_pairs_elements_in_order(source, target):
     fields = "ne_src=[256,2,3,5],permute_src=[0,3,1,2],permute_dst=[0,2,1,3]"
-    problem = Problem(parse(f"CPY(type_src={source},type_dst={target},{fields})"), 0)
+    problem = CaseProblem(parse(f"CPY(type_src={source},type_dst={target},{fields})"), 0)
     values = gguf.dequantize(problem.data["source"], gguf_type(problem.case.type_src))
     moved = values.transpose(2, 0, 1, 3)  # ggml's axis 1 becomes its slowest
     assert moved.shape[::-1] == (256, 3, 5, 2)
@@ -164,7 +164,7 @@ def test_cpy_converts_as_gguf_does_and_pairs_elements_in_order(source, target):
 
 
 def test_cpy_truncates_to_i32():
-    problem = Problem(parse("CPY(type_src=f32,type_dst=i32,ne_src=[9,8,1,1],_src_transpose=1)"), 0)
+    problem = CaseProblem(parse("CPY(type_src=f32,type_dst=i32,ne_src=[9,8,1,1],_src_transpose=1)"), 0)
     check(problem, torch.from_numpy(problem.data["source"]).mT.int(), 0)
 
 

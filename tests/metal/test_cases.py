@@ -16,10 +16,10 @@ from support.upscalers import CAT, cat_eye, psnr, run_ncnn, seeded_rrdb
 
 import convolt
 from convolt import ops
-from convolt.harness.cases import KINDS, Cpy
-from convolt.harness.engines.base import Target
-from convolt.harness.grammar import parse
-from convolt.harness.jobs import Job
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.jobs import CaseJob
+from convolt.harness.ggml_cases.kinds import KINDS, Cpy
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def device(gpu):
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_every_built_in_case_is_selected(device, kind):
-    job = Job(Target("convolt", device), ["f32", "f16"])
+    job = CaseJob(EngineTarget("convolt", device), ["f32", "f16"])
     results = {case: job.support(case) for case in kind.sweep() if not may_decline(device, case)}
     assert results
     assert {str(case): result.reason for case, result in results.items() if result.status != "ok"} == {}
@@ -41,7 +41,7 @@ def test_conv_2d_runs_on_matrices(device):
         "CONV_2D(ne_input=[19,17,64,2],ne_kernel=[3,3,64,64],type_kernel=f16,"
         "stride0=1,stride1=1,padding0=1,padding1=1,dilation0=1,dilation1=1,cwhn=0)"
     )
-    result = Job(Target("convolt", device), ["f16"]).test(case)
+    result = CaseJob(EngineTarget("convolt", device), ["f16"]).test(case)
     assert result.status == "ok", result.reason
     assert any(kernel.matrix_size for kernel in METAL_KERNELS if kernel.name in result.kernel.split("+"))
 

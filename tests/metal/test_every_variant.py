@@ -12,10 +12,10 @@ from support.gpu import restricted, run_watched
 from convolt import UnsupportedError, ops
 from convolt.graph.host_array import host_array
 from convolt.graph.trace import TensorType, trace
-from convolt.harness.cases import KINDS
-from convolt.harness.engines.base import Target
-from convolt.harness.graphs import case_graph
-from convolt.harness.jobs import Job
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.graphs import case_graph
+from convolt.harness.ggml_cases.jobs import CaseJob
+from convolt.harness.ggml_cases.kinds import KINDS
 from convolt.runtime.placement import place
 
 
@@ -29,7 +29,7 @@ class HarnessProblem:
         return case_graph(self._case, weights)
 
     def check(self, device):
-        result = Job(Target("convolt", lambda: device), ["f16"]).test(self._case)
+        result = CaseJob(EngineTarget("convolt", lambda: device), ["f16"]).test(self._case)
         assert result.status == "ok", f"{self._case}: {result.reason}"
 
 

@@ -14,9 +14,9 @@ import convolt
 from convolt import DeviceError, ops
 from convolt.backends.gpu.host import Dispatch
 from convolt.backends.gpu.library import Kernel
-from convolt.harness.cases import Pool2d
-from convolt.harness.engines.base import Target
-from convolt.harness.jobs import Job
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.jobs import CaseJob
+from convolt.harness.ggml_cases.kinds import Pool2d
 
 X = uniform(1, 2, 8, 8)
 
@@ -69,7 +69,7 @@ def test_a_call_outside_an_autorelease_pool(gpu):
 
 def test_a_broken_kernel_fails_the_harness(monkeypatch):
     def status():
-        job = Job(Target("convolt", lambda: open_on(Mac())), ["f32"])
+        job = CaseJob(EngineTarget("convolt", lambda: open_on(Mac())), ["f32"])
         return job.test(max(Pool2d.sweep(), key=lambda case: case.result().size)).status
 
     assert status() == "ok"

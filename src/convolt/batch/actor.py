@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from convolt.batch.task import Job, ModelChoice, Task, as_error
+from convolt.batch.task import FileJob, ModelChoice, Task, as_error
 from convolt.batch.workers import Computed, DeviceWorker, Extras, real_gpus
 from convolt.errors import DeviceError, Error, FileError
 from convolt.formats.shards import INDEX_SUFFIX
@@ -58,7 +58,7 @@ def own_device(gpu_ids: Sequence[int | str]) -> str:
     )
 
 
-class Node:
+class ClusterNode:
     """Its methods return their errors, which so reach the driver as they are.
 
     Two threads call `process`: one decodes or encodes while the other has the device.
@@ -81,7 +81,7 @@ class Node:
             except Exception as error:
                 return _as_the_user_named_it(error, weights, choice.source)
 
-    def process(self, job: Job, contents: bytes) -> Computed | Error:
+    def process(self, job: FileJob, contents: bytes) -> Computed | Error:
         with TemporaryDirectory(prefix="convolt-", ignore_cleanup_errors=True) as folder:
             here = job._replace(source=Path(folder, job.source.name))
             try:

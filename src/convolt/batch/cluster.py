@@ -15,9 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from convolt.batch.actor import Node, pack
-from convolt.batch.task import Job, ModelChoice, Task
-from convolt.batch.workers import Computed, Extras, UnpreparedError, Worker, is_loss
+from convolt.batch.actor import ClusterNode, pack
+from convolt.batch.task import FileJob, ModelChoice, Task
+from convolt.batch.workers import Computed, Extras, FileWorker, UnpreparedError, is_loss
 from convolt.errors import DeviceError, Error, UsageError
 from convolt.models.model import Progress
 from convolt.notices import notices
@@ -48,7 +48,9 @@ def shares(nodes: Sequence[Mapping[str, Any]], device: str) -> list[Share]:
 
 
 @contextmanager
-def cluster_workers(address: str, task: Task, choice: ModelChoice, extras: Extras) -> Iterator[list[Worker]]:
+def cluster_workers(
+    address: str, task: Task, choice: ModelChoice, extras: Extras
+) -> Iterator[list[FileWorker]]:
     device = choice.device.strip().lower()
     if device not in ("auto", "all", "cpu"):
         raise UsageError(f"with --ray, -b is auto, all or cpu, not {choice.device!r}")
@@ -121,7 +123,7 @@ def _join(address: str) -> None:
         raise Error(f"cannot join the Ray cluster at {address}: {_lines(error)[0]}") from error
 
 
-class RayWorker(Worker):
+class RayWorker(FileWorker):
     """An actor, which is started anew when it dies or loses its device."""
 
     lanes = 2
@@ -156,7 +158,7 @@ class RayWorker(Worker):
         resource, amount = self._share
         options = {"num_cpus": 0, f"num_{resource.lower()}s": amount, "max_concurrency": self.lanes}
         for attempt in range(1, self.attempts + 1):
-            actor = ray.remote(Node).options(**options).remote()
+            actor = ray.remote(ClusterNode).options(**options).remote()
             try:
                 description: str = self._await_start(self._load(actor))
             except Error as error:
@@ -185,7 +187,7 @@ class RayWorker(Worker):
                 patient_until = float("inf")
         return self._get(answer)
 
-    def process(self, job: Job, data: Any, progress: Progress, is_retry: bool) -> Computed:
+    def process(self, job: FileJob, data: Any, progress: Progress, is_retry: bool) -> Computed:
         # A file that was in hand at a loss runs alone, so that only a guilty one is blamed again.
         with ExitStack() as held:
             with self._queueing:

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, Protocol
 
 from convolt.atomic import atomic_file
 from convolt.batch.targets import prepare_folder
-from convolt.batch.task import Job, Task, as_error
-from convolt.batch.workers import Computed, UnpreparedError, Worker, is_loss
+from convolt.batch.task import FileJob, Task, as_error
+from convolt.batch.workers import Computed, FileWorker, UnpreparedError, is_loss
 from convolt.errors import DeviceError, Error
 from convolt.runtime.inspection.profile import Profile
 
@@ -31,7 +31,7 @@ _WAKE_SECONDS = 0.1  # a wait without an end can be deaf to Ctrl-C
 
 class Outcome(NamedTuple):
     place: int  # among the jobs
-    job: Job
+    job: FileJob
     lines: list[str] | None = None
     profile: Profile | None = None
     verdict: str | None = None
@@ -44,7 +44,7 @@ class Listener(Protocol):
 
     def notice(self, message: str) -> None: ...
 
-    def stepped(self, job: Job, done: int, total: int) -> None: ...
+    def stepped(self, job: FileJob, done: int, total: int) -> None: ...
 
     def finished(self, outcome: Outcome) -> None:
         """Once for each job, in any order."""
@@ -53,7 +53,7 @@ class Listener(Protocol):
 @dataclass(eq=False)
 class _Item:
     place: int
-    job: Job
+    job: FileJob
     data: Any = None
     is_read: bool = False
     losses: int = 0
@@ -68,9 +68,9 @@ class Pipeline:
     def __init__(
         self,
         task: Task,
-        jobs: Sequence[Job],
+        jobs: Sequence[FileJob],
         read: Callable[[Path], Any],
-        workers: Sequence[Worker],
+        workers: Sequence[FileWorker],
         listener: Listener,
     ) -> None:
         self._task, self._read, self._workers, self._listener = task, read, workers, listener
@@ -177,7 +177,7 @@ class Pipeline:
 
     # Computing
 
-    def _work(self, worker: Worker) -> None:
+    def _work(self, worker: FileWorker) -> None:
         while True:
             with self._changed:
                 # First, so that a mistyped name costs no download of a model.
@@ -203,7 +203,7 @@ class Pipeline:
     def _has_next(self) -> bool:
         return bool(self._queue) and self._queue[0].is_read
 
-    def _compute(self, worker: Worker, item: _Item) -> None:
+    def _compute(self, worker: FileWorker, item: _Item) -> None:
         def progress(done: int, total: int) -> None:
             self._check()
             self._listener.stepped(item.job, done, total)
@@ -226,7 +226,7 @@ class Pipeline:
     def _has_room_for(self, size: int) -> bool:
         return len(self._unsaved) < self._helpers and sum(self._unsaved.values()) + size <= MAX_UNSAVED_BYTES
 
-    def _fail(self, worker: Worker, item: _Item, error: Error) -> None:
+    def _fail(self, worker: FileWorker, item: _Item, error: Error) -> None:
         self._check()
         item.losses += is_loss(error)
         if not is_loss(error) or worker.attempts == 1:
@@ -244,7 +244,7 @@ class Pipeline:
             self._changed.notify_all()
         self._abandon_if_alone()
 
-    def _retire(self, worker: Worker, error: DeviceError) -> None:
+    def _retire(self, worker: FileWorker, error: DeviceError) -> None:
         with self._changed:
             self._check()
             if worker not in self._working:  # through another of its lanes

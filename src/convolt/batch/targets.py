@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convolt.batch.inputs import Input
-from convolt.batch.task import Job
+from convolt.batch.task import FileJob
 from convolt.errors import FileError, UsageError
 
 
@@ -53,13 +53,13 @@ class Naming:
         return suffix
 
 
-class Plan(NamedTuple):
-    jobs: list[Job]
+class BatchPlan(NamedTuple):
+    jobs: list[FileJob]
     finished: list[Path]  # inputs whose results exist
     earlier_results: list[Path]  # among the inputs, and left out
 
 
-def plan(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> Plan:
+def plan(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> BatchPlan:
     targets = _targets(inputs, naming)
     identities = {file.path: _identity(file.path) for file in inputs}
     by_identity = {identity: path for path, identity in identities.items() if identity}
@@ -91,8 +91,8 @@ def plan(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> Plan:
         elif _identity(target) in by_identity:
             raise _is_an_input(target)
         else:
-            jobs.append(Job(source, target))
-    return Plan(jobs, finished, [file.path for file in inputs if file.path in earlier])
+            jobs.append(FileJob(source, target))
+    return BatchPlan(jobs, finished, [file.path for file in inputs if file.path in earlier])
 
 
 def _targets(inputs: Sequence[Input], naming: Naming) -> dict[Path, Path]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Result: TypeAlias = "list[str] | NDArray[Any] | Picture"
 
 
-class Job(NamedTuple):
+class FileJob(NamedTuple):
     source: Path
     target: Path | None = None  # None if the result is printed
 
@@ -53,14 +53,14 @@ class Task(ABC):
         return read_picture(source)
 
     @abstractmethod
-    def compute(self, model: Any, data: Any, job: Job, progress: Progress) -> Result:
+    def compute(self, model: Any, data: Any, job: FileJob, progress: Progress) -> Result:
         """An error here is taken to be this file's fault, so check the options before."""
 
-    def profile(self, model: Any, data: Any, job: Job) -> Profile:
+    def profile(self, model: Any, data: Any, job: FileJob) -> Profile:
         profile: Profile = model.profile(data)
         return profile
 
-    def encode(self, result: Result | bytes, job: Job) -> list[str] | bytes:
+    def encode(self, result: Result | bytes, job: FileJob) -> list[str] | bytes:
         from convolt.media.writing import FORMATS, LOSSY_QUALITY
 
         if isinstance(result, list | bytes):

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from convolt.backends.base import DeviceInfo
-from convolt.batch.task import Job, ModelChoice, Result, Task, describe
+from convolt.batch.task import FileJob, ModelChoice, Result, Task, describe
 from convolt.errors import DeviceError, OutOfMemoryError
 from convolt.models.model import Model, Progress
 from convolt.runtime.devices import devices
@@ -34,7 +34,7 @@ class UnpreparedError(Exception):
     """The worker was lost after `prepare`, before it began this file. The file is not to blame."""
 
 
-class Worker(ABC):
+class FileWorker(ABC):
     name: str
     lanes = 1  # files that it has in hand at a time, each on a thread
     attempts = 1  # how often a file may be in hand when a worker is lost, before the file is given up
@@ -47,7 +47,7 @@ class Worker(ABC):
         """
 
     @abstractmethod
-    def process(self, job: Job, data: Any, progress: Progress, is_retry: bool) -> Computed:
+    def process(self, job: FileJob, data: Any, progress: Progress, is_retry: bool) -> Computed:
         """An error that `is_loss` is the worker's, as is `UnpreparedError`. Any other is the file's."""
 
     def close(self) -> None:  # noqa: B027 (most have nothing to do)
@@ -58,7 +58,7 @@ def is_loss(error: BaseException) -> bool:
     return isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError)
 
 
-class DeviceWorker(Worker):
+class DeviceWorker(FileWorker):
     """A device that has failed is not used again: a lost one may report success and give garbage.
 
     Nor does its file go to another device, which the file might take down too.
@@ -81,7 +81,7 @@ class DeviceWorker(Worker):
             require_gpu(self.name)
         return describe(self._model)
 
-    def process(self, job: Job, data: Any, progress: Progress, is_retry: bool) -> Computed:
+    def process(self, job: FileJob, data: Any, progress: Progress, is_retry: bool) -> Computed:
         check = Check(self.name) if self._extras.check else None
         try:
             with check.watching() if check else nullcontext():

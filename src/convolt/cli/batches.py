@@ -13,8 +13,8 @@ import typer
 from convolt.batch.inputs import Input, find_inputs
 from convolt.batch.pipeline import Outcome, Pipeline
 from convolt.batch.targets import Naming, plan
-from convolt.batch.task import Job, ModelChoice, Task
-from convolt.batch.workers import DeviceWorker, Extras, Worker, real_gpus
+from convolt.batch.task import FileJob, ModelChoice, Task
+from convolt.batch.workers import DeviceWorker, Extras, FileWorker, real_gpus
 from convolt.cli.interrupt import exit_on_interrupt
 from convolt.cli.profiling import Profiling
 from convolt.cli.progress import Display
@@ -47,7 +47,7 @@ def inputs_in(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kind:
 
 def print_each(task: Task, inputs: Sequence[Input], setup: Setup) -> None:
     """For a task whose results are lines."""
-    _run(task, [Job(file.path) for file in inputs], setup)
+    _run(task, [FileJob(file.path) for file in inputs], setup)
 
 
 def save_each(task: Task, inputs: Sequence[Input], naming: Naming, skip_existing: bool, setup: Setup) -> None:
@@ -65,7 +65,7 @@ def _some(paths: Sequence[Path]) -> str:
     return ", ".join(map(str, paths[:_NAMES_IN_A_NOTICE])) + (f" and {more} more" if more > 0 else "")
 
 
-def _run(task: Task, jobs: Sequence[Job], setup: Setup) -> None:
+def _run(task: Task, jobs: Sequence[FileJob], setup: Setup) -> None:
     setup.profiling.prepare([job.source for job in jobs])
     display = Display(len(jobs), task.step_name)
     report = _Report(display, setup.profiling)
@@ -91,7 +91,7 @@ def _run(task: Task, jobs: Sequence[Job], setup: Setup) -> None:
 @contextmanager
 def _workers(
     task: Task, setup: Setup, files: int
-) -> Iterator[tuple[Callable[[Path], Any], Sequence[Worker]]]:
+) -> Iterator[tuple[Callable[[Path], Any], Sequence[FileWorker]]]:
     """The workers, and what reads a file for them."""
     choice, extras = setup.model, Extras(setup.profiling.is_wanted, setup.profiling.checks)
     if setup.ray is not None:
@@ -120,7 +120,7 @@ class _Report:
     def notice(self, message: str) -> None:
         notify(message)
 
-    def stepped(self, job: Job, done: int, total: int) -> None:
+    def stepped(self, job: FileJob, done: int, total: int) -> None:
         with self._lock:
             self._display.stepped(job.source, done, total)
 

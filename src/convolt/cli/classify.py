@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from convolt.batch.task import Job, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, Result, Task
 from convolt.cli.batches import Setup, photos_in, print_each
 from convolt.cli.options import (
     CheckOption,
@@ -54,5 +54,5 @@ class Classify(Task):
 
         return None if isinstance(model, Classifier) else "is no classifier"
 
-    def compute(self, model: Classifier, data: Picture, job: Job, progress: Progress) -> Result:
+    def compute(self, model: Classifier, data: Picture, job: FileJob, progress: Progress) -> Result:
         return [f"{probability:8.1%}  {label}" for label, probability in model.classify(data, top=self.top)]

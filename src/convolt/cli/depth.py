@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import Job, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, Result, Task
 from convolt.cli.batches import Setup, photos_in, save_each
 from convolt.cli.options import (
     CheckOption,
@@ -75,7 +75,7 @@ class Depth(Task):
 
         return None if isinstance(model, DepthEstimator) else "does not estimate depth"
 
-    def compute(self, model: DepthEstimator, data: Picture, job: Job, progress: Progress) -> Result:
+    def compute(self, model: DepthEstimator, data: Picture, job: FileJob, progress: Progress) -> Result:
         from convolt.media.depth_map import depth_picture
 
         values = model.depth(data)

@@ -11,7 +11,7 @@ import typer
 
 from convolt.batch.inputs import Input, find_inputs
 from convolt.batch.targets import Naming
-from convolt.batch.task import Job, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, Result, Task
 from convolt.cli.batches import Setup, inputs_in, photos_in, save_each
 from convolt.cli.options import (
     CheckOption,
@@ -100,7 +100,7 @@ class Embed(Task):
         return super().read(source) if is_picture_name(source) else source
 
     def compute(
-        self, model: ImageEmbedder | AudioEmbedder, data: Any, job: Job, progress: Progress
+        self, model: ImageEmbedder | AudioEmbedder, data: Any, job: FileJob, progress: Progress
     ) -> Result:
         from convolt.models.tasks.embedders import AudioEmbedder
 
@@ -108,7 +108,7 @@ class Embed(Task):
         source = data if fits else job.source  # which the model reads, or says why it cannot
         return model.embed(source, projector=self.projector, short_context=self.short_context)
 
-    def profile(self, model: ImageEmbedder | AudioEmbedder, data: Any, job: Job) -> Profile:
+    def profile(self, model: ImageEmbedder | AudioEmbedder, data: Any, job: FileJob) -> Profile:
         return model.profile_embedding(job.source, self.projector, self.short_context)
 
 

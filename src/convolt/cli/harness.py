@@ -13,7 +13,7 @@ from convolt.errors import UsageError
 from convolt.runtime.program import precision_named
 
 if TYPE_CHECKING:
-    from convolt.harness.results import Mode
+    from convolt.harness.ggml_cases.results import Mode
 
 
 class Format(StrEnum):
@@ -153,7 +153,7 @@ def compare(
     ] = 5,
 ) -> None:
     """Compare two perf runs: our JSON or console lines, or logs of ggml's test-backend-ops."""
-    from convolt.harness.compare import compare_runs, read_run
+    from convolt.harness.ggml_cases.compare import compare_runs, read_run
 
     lines, regressions = compare_runs(read_run(before), read_run(after), threshold / 100)
     print("\n".join(lines))
@@ -167,19 +167,19 @@ def _refuse(options: Mapping[str, object], why: str) -> None:
 
 
 def _run(mode: Mode, choice: _Choice, output: str, **options: Any) -> NoReturn:
-    from convolt.harness.engines.base import Target
-    from convolt.harness.run import run
-    from convolt.harness.selection import select_cases
-    from convolt.harness.sweep import Settings
+    from convolt.harness.ggml_cases.engines.base import EngineTarget
+    from convolt.harness.ggml_cases.run import run
+    from convolt.harness.ggml_cases.selection import select_cases
+    from convolt.harness.ggml_cases.sweep import Settings
 
-    target = Target("convolt", choice.device, choice.ggml)
+    target = EngineTarget("convolt", choice.device, choice.ggml)
     library, _, name = choice.device.partition(":")
     if library.lower() == "ggml":
         if not name:
             raise UsageError("name one of ggml's devices, as in -b ggml:CPU or -b ggml:Vulkan0")
         if choice.precision or options.get("peers"):
             raise UsageError("--precision and --vs are for convolt's devices, not for ggml's")
-        target = Target("ggml", name, choice.ggml)
+        target = EngineTarget("ggml", name, choice.ggml)
     precision = None if choice.precision is None else precision_named(choice.precision)
     cases = select_cases(choice.ops, choice.pattern, choice.listing, timed=mode == "perf")
     raise typer.Exit(run(Settings(mode, target, precision, **options), cases, output))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import Job, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, Result, Task
 from convolt.cli.batches import Setup, photos_in, save_each
 from convolt.cli.options import (
     CheckOption,
@@ -89,7 +89,7 @@ class Matte(Task):
 
         return None if isinstance(model, Matting) else "cannot matte"
 
-    def compute(self, model: Matting, data: Picture, job: Job, progress: Progress) -> Result:
+    def compute(self, model: Matting, data: Picture, job: FileJob, progress: Progress) -> Result:
         from convolt.media.picture import Picture
 
         job.check_fits(data.height, data.width)
@@ -97,5 +97,5 @@ class Matte(Task):
         assert cutout.alpha is not None
         return Picture(cutout.alpha) if self.mask else cutout
 
-    def profile(self, model: Matting, data: Picture, job: Job) -> Profile:
+    def profile(self, model: Matting, data: Picture, job: FileJob) -> Profile:
         return model.profile_at(data, self.size)

@@ -17,8 +17,8 @@ from convolt.errors import Error
 from convolt.runtime.devices import canonical_name, devices
 
 if TYPE_CHECKING:
-    from convolt.harness.case import Case
-    from convolt.harness.results import Mode
+    from convolt.harness.ggml_cases.case import Case
+    from convolt.harness.ggml_cases.results import Mode
 
 _PACKAGES = ("convolt", "numpy", "vulkan", "pyobjc-framework-Metal")
 _CASES_PER_KIND = 3
@@ -52,7 +52,7 @@ def _version(package: str) -> str:
 
 def _checked_cases() -> list[Case]:
     """The same ones in every report."""
-    from convolt.harness.cases import KINDS
+    from convolt.harness.ggml_cases.kinds import KINDS
 
     pools = [[case for case in kind.sweep() if case.nbytes < _SMALL] for kind in KINDS]
     return [case for pool in pools for case in random.Random(0).sample(pool, min(len(pool), _CASES_PER_KIND))]
@@ -60,7 +60,7 @@ def _checked_cases() -> list[Case]:
 
 def _timed_cases() -> list[Case]:
     """Each op's benchmark that is nearest to moving 4 MiB: more than a launch, and still quick to check."""
-    from convolt.harness.cases import KINDS
+    from convolt.harness.ggml_cases.kinds import KINDS
 
     pools = [kind.benchmarks() for kind in KINDS if kind.op in _TIMED_OPS]
     return [min(pool, key=lambda case: abs(math.log2(case.nbytes) - 22)) for pool in pools]
@@ -68,15 +68,15 @@ def _timed_cases() -> list[Case]:
 
 def _sweep(mode: Mode, device: str, cases: Sequence[Case]) -> bool:
     """Prints what failed and what was timed. A device that does not open is part of the report too."""
-    from convolt.harness.engines.base import Target
-    from convolt.harness.reports.base import one_line
-    from convolt.harness.results import exit_status
-    from convolt.harness.sweep import Settings, Sweep
+    from convolt.harness.ggml_cases.engines.base import EngineTarget
+    from convolt.harness.ggml_cases.reports.base import one_line
+    from convolt.harness.ggml_cases.results import exit_status
+    from convolt.harness.ggml_cases.sweep import Settings, Sweep
 
     print(f"\n{mode} on {device}", flush=True)
     results = []
     try:
-        with Sweep(Settings(mode, Target("convolt", device)), cases) as sweep:
+        with Sweep(Settings(mode, EngineTarget("convolt", device)), cases) as sweep:
             for case, result in sweep.results():
                 results.append(result)
                 if result.status in ("fail", "crashed"):

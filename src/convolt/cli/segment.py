@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import Job, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, Result, Task
 from convolt.cli.batches import Setup, photos_in, save_each
 from convolt.cli.options import (
     CheckOption,
@@ -98,7 +98,7 @@ class Segment(Task):
 
         return None if isinstance(model, Segmenter) else "does not segment"
 
-    def compute(self, model: Segmenter, data: Picture, job: Job, progress: Progress) -> Result:
+    def compute(self, model: Segmenter, data: Picture, job: FileJob, progress: Progress) -> Result:
         from convolt.media.picture import Picture
 
         mask = model.segment(data, points=self.points, exclude=self.exclude, box=self.box)

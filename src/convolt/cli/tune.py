@@ -21,7 +21,7 @@ from convolt.runtime.program import Program, precision_named
 
 if TYPE_CHECKING:
     from convolt.backends.base import DeviceInfo
-    from convolt.harness.tuning import Outcome
+    from convolt.harness.tuning.race import Outcome
 
 
 class Format(StrEnum):
@@ -53,7 +53,7 @@ def tune(
     """Time the kernels that could run a model's layers, or some cases, and keep the quickest."""
     from convolt.backends.gpu.device import GpuDevice
     from convolt.backends.gpu.tuning_file import VARIABLE, read_tuning, tuning_path
-    from convolt.harness import tuning
+    from convolt.harness.tuning import race
 
     if bool(source) == bool(ops or pattern or listing) or (inputs and not source):
         raise UsageError("tune takes a model, as in -m MODEL PHOTO, or cases, as in -o CONV_2D")
@@ -64,7 +64,7 @@ def tune(
     if not isinstance(gpu, GpuDevice):
         raise UsageError("only a GPU has kernels to choose from; `convolt devices` lists them")
 
-    with tuning.choices_made(gpu) as choices:
+    with race.choices_made(gpu) as choices:
         if source:
             _plan_model(source, inputs or [], gpu.info.name, precision, max_memory)
         else:
@@ -77,7 +77,7 @@ def tune(
     tuned, improved, wrong = 0, 0, []
     for choice in contested:
         try:
-            outcome = tuning.tune(gpu, choice)
+            outcome = race.tune(gpu, choice)
         except OutOfMemoryError as error:  # such as a layer of a tile size that was tried and found too large
             notify(f"passed over {choice.key}: {error}")
             continue
@@ -121,11 +121,11 @@ def _plan_model(
 def _plan_cases(
     ops: str | None, pattern: str | None, listing: Path | None, info: DeviceInfo, precision: str | None
 ) -> None:
-    from convolt.harness.engines.base import Target
-    from convolt.harness.engines.native import NativeEngine
-    from convolt.harness.selection import select_cases
+    from convolt.harness.ggml_cases.engines.base import EngineTarget
+    from convolt.harness.ggml_cases.engines.native import NativeEngine
+    from convolt.harness.ggml_cases.selection import select_cases
 
-    engine = NativeEngine(Target("convolt", info.name))
+    engine = NativeEngine(EngineTarget("convolt", info.name))
     chosen = precision_named(precision or ("f16" if info.matrix_size else "f32"))
     for case in select_cases(ops, pattern, listing, timed=True):
         with suppress(UnsupportedError):

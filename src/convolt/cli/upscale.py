@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import Job, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, Result, Task
 from convolt.cli.batches import Setup, photos_in, save_each
 from convolt.cli.options import (
     CheckOption,
@@ -89,9 +89,9 @@ class Upscale(Task):
 
         return None if isinstance(model, Upscaler) else "is no upscaler"
 
-    def compute(self, model: Upscaler, data: Picture, job: Job, progress: Progress) -> Result:
+    def compute(self, model: Upscaler, data: Picture, job: FileJob, progress: Progress) -> Result:
         job.check_fits(*model.output_size(data, self.scale))
         return model.upscale_picture(data, self.scale, self.tile, progress)
 
-    def profile(self, model: Upscaler, data: Picture, job: Job) -> Profile:
+    def profile(self, model: Upscaler, data: Picture, job: FileJob) -> Profile:
         return model.profile_tile(data, self.tile)

@@ -41,7 +41,7 @@ class Cut(NamedTuple):
     span: range
 
 
-class Part(NamedTuple):
+class OpPart(NamedTuple):
     """How to compute a stretch of a result: with this op, over each input cut so, or whole."""
 
     op: Op
@@ -77,12 +77,12 @@ class Op:
         """The result can be computed in parts that meet at multiples of this along `axis`; 0 if it cannot."""
         return 0
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         """By default, inputs are cut on the axis that broadcasts to this one."""
         behind = len(result) - axis
         spread = (len(shape) < behind or shape[-behind] == 1 for shape in inputs)
         cuts = (Cut(len(shape) - behind, span) for shape in inputs)
-        return Part(self, tuple(None if whole else cut for whole, cut in zip(spread, cuts, strict=True)))
+        return OpPart(self, tuple(None if whole else cut for whole, cut in zip(spread, cuts, strict=True)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

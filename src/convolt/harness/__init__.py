@@ -1,1 +1,1 @@
-"""Tests, times and queries single ops, named by the case strings of ggml's `test-backend-ops`."""
+"""Checks and timings: of the cases of ggml's tests, of whole networks, and of rival kernels."""

@@ -27,7 +27,7 @@ class Crash(Error):
     """The process died or hung, or the call raised something that nobody meant to raise."""
 
 
-class Worker:
+class WorkerProcess:
     """Starts with the first call, and again after a crash. Its standard error is passed on to ours."""
 
     def __init__(self, timeout: float, threads: int | None = None) -> None:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from convolt.errors import FileError, UsageError
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.runtime.devices import canonical_name
 from convolt.runtime.program import Program, precision_named, saved_program
 from convolt.runtime.program_file import holds_program, read_program
@@ -48,7 +48,7 @@ def load_model(
     if _program_path(source):
         raise UsageError(f"{source} holds a saved program; `convolt run` runs it")
     chosen = None if precision is None else precision_named(precision)
-    target = Target(canonical_name(device), chosen, memory_limit(max_memory))
+    target = ModelTarget(canonical_name(device), chosen, memory_limit(max_memory))
     weights = Weights.read(locate(source))
     for network in NETWORKS:
         if network.recognises(weights):

@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
     probability: float
 
 
-class Target(NamedTuple):
+class ModelTarget(NamedTuple):
     """Where a model is to run."""
 
     device: str
@@ -49,7 +49,7 @@ class Model(ABC):
     uint8, uint16 or floats from 0 to 1.
     """
 
-    def __init__(self, name: str, network: Callable[..., Any], target: Target) -> None:
+    def __init__(self, name: str, network: Callable[..., Any], target: ModelTarget) -> None:
         device = open_device(target.device)
         precision = target.precision or ("f16" if device.info.matrix_size else "f32")
         self._name = name

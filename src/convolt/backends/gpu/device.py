@@ -13,9 +13,9 @@ from typing import cast
 from convolt.backends.base import Buffer, Command, Device, Launch, Places, Precision, Recording
 from convolt.backends.gpu.hazards import waits
 from convolt.backends.gpu.host import Capabilities, Dispatch, GpuBuffer, Host, Pipeline
-from convolt.backends.gpu.launch import GpuLaunch, Target
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget
 from convolt.backends.gpu.library import Kernel, library
-from convolt.backends.gpu.pacing import LEAST_SECONDS, Pace, PacedRecording, Part, execute_paced
+from convolt.backends.gpu.pacing import LEAST_SECONDS, Pace, PacedRecording, RecordedPart, execute_paced
 from convolt.backends.gpu.selectors.choosing import Choice
 from convolt.backends.gpu.splitting import select_in_parts
 from convolt.backends.gpu.tuning_file import winners_for
@@ -61,7 +61,9 @@ class GpuDevice(Device):
     def select(
         self, step: Step[Op], precision: Precision, familiar: Set[str] = frozenset()
     ) -> Sequence[Launch]:
-        target = Target(self.kernels, self.capabilities, precision, self.winners, familiar, self.observer)
+        target = KernelTarget(
+            self.kernels, self.capabilities, precision, self.winners, familiar, self.observer
+        )
         return select_in_parts(step, target, self.pace)
 
     def compile(self, launches: Sequence[Launch]) -> None:
@@ -80,7 +82,7 @@ class GpuDevice(Device):
         runs = list(self.pace.runs(seconds))
         recordings = self.host.record_each([dispatches[run] for run in runs], _buffers(places))
         estimates = (sum(seconds[run], LEAST_SECONDS) for run in runs)
-        return PacedRecording(list(map(Part, recordings, estimates)))
+        return PacedRecording(list(map(RecordedPart, recordings, estimates)))
 
     def execute(self, commands: Sequence[Command]) -> None:
         execute_paced(commands, self.pace, self.host.execute)

@@ -31,7 +31,7 @@ class GpuLaunch(Launch):
 
 
 @dataclass(frozen=True)
-class Target:
+class KernelTarget:
     """The device and precision that launches are selected for."""
 
     kernels: Sequence[Kernel]
@@ -73,7 +73,7 @@ class Target:
         return Refusal(f"the library has no fitting {' or '.join(families)} kernel")
 
 
-selectors: Selectors[Callable[[Step[Any], Target], Sequence[GpuLaunch]]] = Selectors("GPU")
+selectors: Selectors[Callable[[Step[Any], KernelTarget], Sequence[GpuLaunch]]] = Selectors("GPU")
 
 
 def launch(

@@ -56,14 +56,14 @@ class Pace(NamedTuple):
 
 
 @dataclass
-class Part:
+class RecordedPart:
     recording: Recording
     seconds: float  # as estimated, and then as it last ran
 
 
 @dataclass
 class PacedRecording(Recording):
-    parts: Sequence[Part]
+    parts: Sequence[RecordedPart]
 
 
 def execute_paced(
@@ -72,11 +72,11 @@ def execute_paced(
     items = [
         item for each in commands for item in (each.parts if isinstance(each, PacedRecording) else [each])
     ]
-    seconds = [item.seconds if isinstance(item, Part) else 0.0 for item in items]
+    seconds = [item.seconds if isinstance(item, RecordedPart) else 0.0 for item in items]
     for run in pace.runs(seconds):
         start = time.perf_counter()
-        submit([item.recording if isinstance(item, Part) else item for item in items[run]])
+        submit([item.recording if isinstance(item, RecordedPart) else item for item in items[run]])
         elapsed, expected = time.perf_counter() - start, sum(seconds[run])
         for item in items[run]:
-            if isinstance(item, Part):
+            if isinstance(item, RecordedPart):
                 item.seconds = max(elapsed * item.seconds / expected, LEAST_SECONDS)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import convolt.backends.gpu.selectors  # noqa: F401
 from convolt.backends.base import TooLarge
 from convolt.backends.gpu.host import MAX_INDEX
-from convolt.backends.gpu.launch import GpuLaunch, Target, reach, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, reach, selectors
 from convolt.backends.gpu.pacing import Pace
 from convolt.graph.definitions.elementwise import Copy
 from convolt.graph.node import Op
@@ -21,7 +21,7 @@ _MAX_HALVINGS = 12
 _PROGRESS = 0.9  # a cut that leaves more than this of the time or of the widest operand is not worth making
 
 
-def select_in_parts(step: Step[Op], target: Target, pace: Pace) -> list[GpuLaunch]:
+def select_in_parts(step: Step[Op], target: KernelTarget, pace: Pace) -> list[GpuLaunch]:
     """Each launch comes with an estimate of its time."""
     launches: list[GpuLaunch] = []
     for part in _short_parts(step, target, pace):
@@ -32,7 +32,7 @@ def select_in_parts(step: Step[Op], target: Target, pace: Pace) -> list[GpuLaunc
     return launches
 
 
-def _short_parts(step: Step[Op], target: Target, pace: Pace) -> list[Step[Op]]:
+def _short_parts(step: Step[Op], target: KernelTarget, pace: Pace) -> list[Step[Op]]:
     """Parts that each fit in a submission, as far as cuts shorten them.
 
     They form a grid, so that all which need the same weights take the same slice, and it is packed once.
@@ -55,7 +55,7 @@ def _short_parts(step: Step[Op], target: Target, pace: Pace) -> list[Step[Op]]:
     return parts
 
 
-def _select_narrow(step: Step[Op], target: Target, pace: Pace, depth: int = 0) -> list[GpuLaunch]:
+def _select_narrow(step: Step[Op], target: KernelTarget, pace: Pace, depth: int = 0) -> list[GpuLaunch]:
     """Launches whose indices and grids fit the device."""
     try:
         launches = _within_reach(selectors.of(step.op)(_without_idle_strides(step), target), target)
@@ -86,7 +86,7 @@ def _without_idle_strides(step: Step[Op]) -> Step[Op]:
     return Step(step.op, tuple(map(trimmed, step.inputs)), trimmed(step.output), epilogue)
 
 
-def _within_reach(launches: Sequence[GpuLaunch], target: Target) -> Sequence[GpuLaunch]:
+def _within_reach(launches: Sequence[GpuLaunch], target: KernelTarget) -> Sequence[GpuLaunch]:
     for view in (view for launch in launches for view in launch.reads + launch.writes):
         if reach(view) > target.capabilities.max_index:
             raise TooLarge(f"{view!r} is too large for the device's indices")

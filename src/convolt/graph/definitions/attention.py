@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from convolt.formats.dtypes import F32, DType
 from convolt.graph.definitions.checks import broadcast_shapes, require, require_floats
-from convolt.graph.node import Node, Op, Part, Shape
+from convolt.graph.node import Node, Op, OpPart, Shape
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class Attention(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return int(axis < len(result) - 1)
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         query, key, value, *masks = super().part(axis, span, result, *inputs).cuts
         keeps_keys = axis == len(result) - 2
-        return Part(self, (query, None, None, *masks) if keeps_keys else (query, key, value, *masks))
+        return OpPart(self, (query, None, None, *masks) if keeps_keys else (query, key, value, *masks))
 
 
 def operand_shapes(result: Shape, *inputs: Shape) -> list[Shape]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from convolt.formats.dtypes import F32, DType
 from convolt.graph.definitions.checks import FLOATS, require, require_floats, window_counts
-from convolt.graph.node import Cut, Node, Op, Part, Shape
+from convolt.graph.node import Cut, Node, Op, OpPart, Shape
 
 Item = TypeVar("Item")
 Padding = tuple[tuple[int, int], ...]  # before and after, for each spatial axis
@@ -78,18 +78,18 @@ class Conv(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return result[1] // self.groups if axis == 1 and self.groups > 1 else 1
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         x, weight = inputs
         if axis == 0:
-            return Part(self, (Cut(0, span), None))
+            return OpPart(self, (Cut(0, span), None))
         if axis > 1:
             padding, cut = _windows(self, axis - 2, span, x[axis], weight[axis])
-            return Part(replace(self, padding=padding), (cut, None))
+            return OpPart(replace(self, padding=padding), (cut, None))
         if self.groups == 1:
-            return Part(self, (None, Cut(0, span)))
+            return OpPart(self, (None, Cut(0, span)))
         start, stop = (end * self.groups // result[1] for end in (span.start, span.stop))
         channels = Cut(1, range(start * weight[1], stop * weight[1]))
-        return Part(replace(self, groups=stop - start), (channels, Cut(0, span)))
+        return OpPart(replace(self, groups=stop - start), (channels, Cut(0, span)))
 
 
 @dataclass(frozen=True)
@@ -137,16 +137,16 @@ class ConvTranspose(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return int(axis != 1 or self.groups == 1)
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         """A part's padding only says where it starts, and may be negative. Its output says where it ends."""
         if axis < 2:
-            return Part(self, (None, Cut(1, span)) if axis else (Cut(0, span), None))
+            return OpPart(self, (None, Cut(1, span)) if axis else (Cut(0, span), None))
         stride, shift = self.stride[axis - 2], self.padding[axis - 2]
         spread = (inputs[1][axis] - 1) * self.dilation[axis - 2]
         first = min(max((span.start + shift - spread) // stride, 0), inputs[0][axis] - 1)
         inside = range(inputs[0][axis])[first : max((span.stop - 1 + shift) // stride + 1, 0)]
         padding = _with(self.padding, axis - 2, span.start + shift - first * stride)
-        return Part(replace(self, padding=padding), (Cut(axis, inside), None))
+        return OpPart(replace(self, padding=padding), (Cut(axis, inside), None))
 
 
 @dataclass(frozen=True)
@@ -194,8 +194,8 @@ class DeformConv(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return int(axis == 0)
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
-        return Part(self, (Cut(0, span), None, Cut(0, span), Cut(0, span)))
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
+        return OpPart(self, (Cut(0, span), None, Cut(0, span), Cut(0, span)))
 
 
 @dataclass(frozen=True)
@@ -221,11 +221,11 @@ class Im2Col(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return math.prod(self.kernel) if axis == len(result) - 1 else 1
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         if axis == 0:
-            return Part(self, (Cut(0, span),))
+            return OpPart(self, (Cut(0, span),))
         if axis == len(result) - 1:
             taps = math.prod(self.kernel)
-            return Part(self, (Cut(1, range(span.start // taps, span.stop // taps)),))
+            return OpPart(self, (Cut(1, range(span.start // taps, span.stop // taps)),))
         padding, cut = _windows(self, axis - 1, span, inputs[0][axis + 1], self.kernel[axis - 1])
-        return Part(replace(self, padding=padding), (cut,))
+        return OpPart(replace(self, padding=padding), (cut,))

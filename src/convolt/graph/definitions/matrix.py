@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from convolt.formats.dtypes import F32, I32, DType
 from convolt.graph.definitions.checks import broadcast_shapes, require, require_floats
-from convolt.graph.node import Cut, Node, Op, Part, Shape
+from convolt.graph.node import Cut, Node, Op, OpPart, Shape
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class MatMul(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return 1
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         rows, columns = (Cut(len(shape) - 2, span) for shape in inputs)
         if axis < len(result) - 2:
             return super().part(axis, span, result, *inputs)
-        return Part(self, (rows, None) if axis == len(result) - 2 else (None, columns))
+        return OpPart(self, (rows, None) if axis == len(result) - 2 else (None, columns))
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class GetRows(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return int(axis < len(result) - 1)
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
-        return Part(self, (Cut(axis, span) if axis < len(result) - 2 else None, Cut(axis, span)))
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
+        return OpPart(self, (Cut(axis, span) if axis < len(result) - 2 else None, Cut(axis, span)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from convolt.formats.dtypes import F32, DType
 from convolt.graph.definitions.checks import require, require_floats
-from convolt.graph.node import Cut, Node, Op, Part, Shape
+from convolt.graph.node import Cut, Node, Op, OpPart, Shape
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class GroupNorm(Op):
     def cut_unit(self, axis: int, result: Shape) -> int:
         return {0: 1, 1: result[1] // self.groups}.get(axis, 0)
 
-    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> Part:
+    def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
         groups = self.groups * len(span) // result[1] if axis else self.groups
-        return Part(replace(self, groups=groups), (Cut(axis, span),))
+        return OpPart(replace(self, groups=groups), (Cut(axis, span),))
 
 
 @dataclass(frozen=True)

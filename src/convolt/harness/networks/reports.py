@@ -10,15 +10,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from convolt.backends.cpu.threads import thread_count
+from convolt.harness.ggml_cases.reports.base import one_line
+from convolt.harness.ggml_cases.results import JSON_FORMAT
 from convolt.harness.networks.results import Counts, NetworkResult, PeerResult, Times
-from convolt.harness.networks.trial import Plan
-from convolt.harness.reports.base import one_line
-from convolt.harness.results import JSON_FORMAT
+from convolt.harness.networks.trial import TrialPlan
 from convolt.runtime.inspection.explanation import duration, size
 
 
 class Report:
-    def __init__(self, plan: Plan, versions: Mapping[str, str]) -> None:
+    def __init__(self, plan: TrialPlan, versions: Mapping[str, str]) -> None:
         self._plan = plan
         self._versions = {**versions, "numpy": np.__version__}
 

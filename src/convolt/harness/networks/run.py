@@ -14,14 +14,14 @@ from convolt.backends.base import DeviceInfo, Precision
 from convolt.backends.cpu.machine import memory_bytes
 from convolt.backends.cpu.threads import thread_count
 from convolt.errors import FileError, UsageError
-from convolt.harness.engines.base import Target
-from convolt.harness.jobs import describe
+from convolt.harness.ggml_cases.engines.base import EngineTarget
+from convolt.harness.ggml_cases.jobs import describe
+from convolt.harness.ggml_cases.sweep import START_SECONDS
 from convolt.harness.networks.catalogue import Network
 from convolt.harness.networks.reports import REPORTS
 from convolt.harness.networks.results import NetworkResult
-from convolt.harness.networks.trial import Plan, Trial
-from convolt.harness.sweep import START_SECONDS
-from convolt.harness.worker import Worker
+from convolt.harness.networks.trial import Trial, TrialPlan
+from convolt.harness.worker import WorkerProcess
 from convolt.notices import notices
 
 _BYTES_PER_JOB = 8 * 2**30
@@ -49,8 +49,10 @@ def run(settings: Settings, networks: Sequence[Network], output: str = "console"
             settings.traces.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"cannot make the folder {settings.traces}: {error.strerror}") from None
-    with contextlib.closing(Worker(settings.timeout)) as worker:
-        device, versions, _ = worker.call(describe, Target("convolt", settings.device), grace=START_SECONDS)
+    with contextlib.closing(WorkerProcess(settings.timeout)) as worker:
+        device, versions, _ = worker.call(
+            describe, EngineTarget("convolt", settings.device), grace=START_SECONDS
+        )
     plan = _plan(settings, device)
     report, statuses = REPORTS[output](plan, versions), set()
     report.opening()
@@ -68,20 +70,22 @@ def run(settings: Settings, networks: Sequence[Network], output: str = "console"
     return 1 if statuses & {"fail", "crashed"} else 0
 
 
-def _plan(settings: Settings, device: DeviceInfo) -> Plan:
+def _plan(settings: Settings, device: DeviceInfo) -> TrialPlan:
     timed = settings.precision or ("f16" if device.matrix_size else "f32")
     checked: list[Precision] = [timed] if settings.precision else ["f32", "f16"]
     if device.kind == "cpu":  # it computes in f32 at either precision, and has nothing to compile
         checked = []
     with_profile = settings.profile or settings.traces is not None
-    return Plan(device, timed, checked, settings.small, settings.with_peers, with_profile, settings.timeout)
+    return TrialPlan(
+        device, timed, checked, settings.small, settings.with_peers, with_profile, settings.timeout
+    )
 
 
 def _default_jobs(device: DeviceInfo) -> int:
     return max(min(thread_count() * 3 // 4, min(device.memory, memory_bytes()) // _BYTES_PER_JOB), 1)
 
 
-def _results(networks: Sequence[Network], plan: Plan, jobs: int) -> Generator[NetworkResult, None, None]:
+def _results(networks: Sequence[Network], plan: TrialPlan, jobs: int) -> Generator[NetworkResult, None, None]:
     """Networks are prepared `jobs` at a time, and then timed one by one while the others wait."""
     rounds = [networks[start : start + jobs] for start in range(0, len(networks), jobs)]
     while rounds:

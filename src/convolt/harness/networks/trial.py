@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from convolt.backends.base import DeviceInfo, Precision
 from convolt.errors import Error, UnsupportedError
+from convolt.harness.ggml_cases.results import Status
 from convolt.harness.networks import pytorch
 from convolt.harness.networks.catalogue import Network
 from convolt.harness.networks.ours import Task
 from convolt.harness.networks.results import NetworkResult, PeerResult
-from convolt.harness.results import Status
-from convolt.harness.worker import Crash, Worker
+from convolt.harness.worker import Crash, WorkerProcess
 
 
-class Plan(NamedTuple):
+class TrialPlan(NamedTuple):
     """What is the same for every network of a run."""
 
     device: DeviceInfo
@@ -35,12 +35,12 @@ class Plan(NamedTuple):
 class Trial:
     """`prepare` may run beside other trials'. `time` needs the machine to itself."""
 
-    def __init__(self, network: Network, plan: Plan) -> None:
+    def __init__(self, network: Network, plan: TrialPlan) -> None:
         self.network, self._plan = network, plan
         self.result = NetworkResult(network.name)
         self._folder = tempfile.TemporaryDirectory(prefix="convolt-network-", ignore_cleanup_errors=True)
-        self._torch = Worker(plan.timeout)
-        self._ours: Worker | None = None
+        self._torch = WorkerProcess(plan.timeout)
+        self._ours: WorkerProcess | None = None
         self._prepared: pytorch.Prepared | None = None  # None: there is nothing to time
         self._stopping = threading.Event()
 
@@ -98,10 +98,10 @@ class Trial:
         self._folder.cleanup()
 
     @contextlib.contextmanager
-    def _new_worker(self, threads: int | None = None) -> Iterator[Worker]:
+    def _new_worker(self, threads: int | None = None) -> Iterator[WorkerProcess]:
         if self._stopping.is_set():
             raise Crash("interrupted")
-        worker = self._ours = Worker(self._plan.timeout, threads)
+        worker = self._ours = WorkerProcess(self._plan.timeout, threads)
         try:
             yield worker
         except KeyboardInterrupt:

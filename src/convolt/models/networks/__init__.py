@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks import (
     birefnet,
     depth_anything,
@@ -28,7 +28,7 @@ class Network(Protocol):
     def recognises(self, weights: Weights) -> bool:
         """Looks at a few names only, so that `build` gets to say what is wrong with a damaged file."""
 
-    def build(self, weights: Weights, target: Target) -> Model: ...
+    def build(self, weights: Weights, target: ModelTarget) -> Model: ...
 
 
 NETWORKS: tuple[Network, ...] = (

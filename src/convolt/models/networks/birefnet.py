@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import BatchNorm, Conv2d
 from convolt.models.networks.swin import Swin
 from convolt.models.tasks.matting import Matting
@@ -36,7 +36,7 @@ def recognises(weights: Weights) -> bool:
     return "bb.patch_embed.proj.weight" in weights and bool(weights["squeeze_module"].names())
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     weights = weights.with_pytorch_kernels(always=["patch_embed"])
     network = BiRefNet(weights, _VISION_CPP if weights["decoder.block1"].names() else _ORIGINAL)
     weights.require_all_used(NAME)

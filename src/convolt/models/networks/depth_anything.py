@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.dinov2 import EPSILON, Dinov2
 from convolt.models.networks.layers import Conv2d, ConvTranspose2d
 from convolt.models.preprocessing import DptPreprocessor
@@ -27,7 +27,7 @@ def recognises(weights: Weights) -> bool:
     return "backbone.embeddings.cls_token" in weights and "head.conv1.weight" in weights
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     if weights.metadata.values:
         network = _from_gguf(weights)
         settings = Settings(weights.checkpoint.path, {})

@@ -12,7 +12,7 @@ from PIL import Image
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks import siglip
 from convolt.models.networks.transformer import EncoderLayer, LayerNames, LayerSpec, count_in
 from convolt.models.preprocessing import SquarePreprocessor
@@ -30,7 +30,7 @@ def recognises(weights: Weights) -> bool:
     return _is_mmproj(weights) or _PROJECTION in weights or _PROJECTION in weights["model"]
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     tower, projector, processor = (_from_mmproj if _is_mmproj(weights) else _from_transformers)(weights)
     preprocess = SquarePreprocessor(processor, tower.size, Image.Resampling.BILINEAR)
     return ImageEmbedder(NAME, tower, projector, preprocess, target)

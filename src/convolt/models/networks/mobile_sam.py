@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import ConvTranspose2d, LayerNorm, Linear
 from convolt.models.networks.tiny_vit import REDUCTION, LayerNorm2d, TinyViT
 from convolt.models.tasks.segmenter import Mark, Prompt, Segmenter
@@ -34,7 +34,7 @@ def recognises(weights: Weights) -> bool:
     return any("patch_embed.seq.0.c.weight" in weights[encoder] for encoder in ("image_encoder", "enc"))
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     weights = weights.with_pytorch_kernels(
         always=["local_conv"], never=["output_upscaling", "mask_downscaling"]
     )

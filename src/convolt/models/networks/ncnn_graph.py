@@ -20,7 +20,7 @@ from convolt.formats.ncnn import Layer
 from convolt.graph.tensor import Tensor
 from convolt.graph.trace import TensorType, trace
 from convolt.media.tiling import Geometry
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.tasks.upscaler import Upscaler, geometry_for
 from convolt.models.weights import Weights
 
@@ -37,7 +37,7 @@ def recognises(weights: Weights) -> bool:
     return bool(weights.checkpoint.layers)
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     layers = weights.checkpoint.layers
     try:
         geometry = _measure(layers)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import BatchNorm, Conv2d, Linear
 from convolt.models.preprocessing import ConvNextPreprocessor
 from convolt.models.tasks.classifier import Classifier
@@ -29,7 +29,7 @@ def recognises(weights: Weights) -> bool:
     return "resnet.embedder.embedder.convolution.weight" in weights
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     config = weights.settings("config.json")
     if config.get("model_type", "resnet") != "resnet":
         raise config.unusable("model_type")

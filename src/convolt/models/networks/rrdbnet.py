@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import Conv2d
 from convolt.models.tasks.upscaler import Upscaler, geometry_for
 from convolt.models.weights import Weights
@@ -72,7 +72,7 @@ def recognises(weights: Weights) -> bool:
     return _naming(weights) is not None
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     names = _naming(weights)
     assert names is not None
     network = RRDBNet(weights.with_pytorch_kernels(), names)

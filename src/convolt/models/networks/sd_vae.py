@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import Conv2d
 from convolt.models.tasks.autoencoder import Autoencoder, FrameCache, LatentSpace, autoencoder_in
 from convolt.models.weights import Weights
@@ -58,7 +58,7 @@ def recognises(weights: Weights) -> bool:
     return _names_of(autoencoder_in(weights)) is not None
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     weights, config = autoencoder_in(weights), weights.settings("config.json")
     names, groups = _names_of(weights), config.get("norm_num_groups", 32)
     assert names is not None

@@ -8,7 +8,7 @@ from PIL import Image
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import LayerNorm
 from convolt.models.networks.transformer import EncoderLayer, LayerNames, LayerSpec, activation_in, count_in
 from convolt.models.preprocessing import SquarePreprocessor
@@ -27,7 +27,7 @@ def recognises(weights: Weights) -> bool:
     return f"{PATCHES}.bias" in tower and "post_layernorm.bias" in tower  # CLIP's patches have no bias
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     config = required_config(weights)
     if config.get("model_type", "siglip") not in ("siglip", "siglip_vision_model"):
         raise config.unusable("model_type")

@@ -6,7 +6,7 @@ import math
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import Conv2d
 from convolt.models.tasks.upscaler import Upscaler, geometry_for
 from convolt.models.weights import Weights
@@ -18,7 +18,7 @@ def recognises(weights: Weights) -> bool:
     return "body.0.weight" in weights and "body.2.weight" in weights
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     network = SRVGG(weights["body"])
     weights.require_all_used(NAME)
     return Upscaler(NAME, network, geometry_for(network.scale, reach=len(network.hidden) + 1), target)

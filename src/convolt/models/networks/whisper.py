@@ -5,7 +5,7 @@ from __future__ import annotations
 from convolt import ops
 from convolt.graph.tensor import Tensor
 from convolt.media import spectrogram
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import LayerNorm
 from convolt.models.networks.transformer import EncoderLayer, LayerNames, LayerSpec, activation_in, count_in
 from convolt.models.tasks.embedders import AudioEmbedder
@@ -28,7 +28,7 @@ def recognises(weights: Weights) -> bool:
     return _encoder_in(weights) is not None
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     config, processor = weights.settings("config.json"), weights.settings("preprocessor_config.json")
     if config.get("model_type", "whisper") != "whisper":
         raise config.unusable("model_type")

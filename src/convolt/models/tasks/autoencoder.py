@@ -18,7 +18,7 @@ from convolt.media.picture import Picture, convert
 from convolt.media.reading import ImageLike, as_picture
 from convolt.media.tiling import Tiling
 from convolt.media.video import FramesLike, as_frames
-from convolt.models.model import Model, NoRoomAtF32, Progress, Target
+from convolt.models.model import Model, ModelTarget, NoRoomAtF32, Progress
 from convolt.models.tasks.frame_tiles import Floats, FrameTiles, Plane
 from convolt.models.tasks.tile_choice import first_fitting
 from convolt.models.weights import Weights
@@ -79,7 +79,9 @@ class LatentSpace(NamedTuple):
 class Autoencoder(Model):
     """What this class adds to `Model` is for the command, and is not public."""
 
-    def __init__(self, name: str, encoder: Coder, decoder: Coder, space: LatentSpace, target: Target) -> None:
+    def __init__(
+        self, name: str, encoder: Coder, decoder: Coder, space: LatentSpace, target: ModelTarget
+    ) -> None:
         def step(x: Tensor, direction: Direction = "encode", *before: Tensor) -> tuple[Tensor, ...]:
             cache = FrameCache(before, precision)
             y = (encoder if direction == "encode" else decoder)(x, cache)

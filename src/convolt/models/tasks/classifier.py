@@ -12,7 +12,7 @@ from convolt.errors import UsageError
 from convolt.graph.tensor import Tensor
 from convolt.media.picture import Picture
 from convolt.media.reading import ImageLike, as_picture
-from convolt.models.model import Model, Prediction, Target
+from convolt.models.model import Model, ModelTarget, Prediction
 from convolt.models.weights import Settings
 
 
@@ -25,7 +25,7 @@ class Classifier(Model):
         network: Callable[[Tensor], Tensor],
         preprocess: Callable[[Picture], NDArray[np.float32]],
         config: Settings,
-        target: Target,
+        target: ModelTarget,
     ) -> None:
         self._preprocess = preprocess
         self._labels = config.get("id2label", {})

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from convolt.graph.tensor import Tensor
 from convolt.media.picture import Picture
 from convolt.media.reading import ImageLike, as_picture
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.tasks.resizing import resized
 
 
@@ -27,7 +27,7 @@ class DepthEstimator(Model):
         network: Callable[[Tensor], Tensor],
         preprocess: Callable[[Picture], NDArray[np.float32]],
         is_metric: bool,
-        target: Target,
+        target: ModelTarget,
     ) -> None:
         self._preprocess = preprocess
         self.is_metric = is_metric

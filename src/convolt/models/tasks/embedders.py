@@ -19,7 +19,7 @@ from convolt.media.audio import AudioLike, Samples, as_samples
 from convolt.media.picture import Picture
 from convolt.media.reading import ImageLike, as_picture
 from convolt.media.spectrogram import HOP, SAMPLE_RATE, log_mel
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.runtime.inspection.profile import Profile
 
 Network = Callable[[Tensor], Tensor]
@@ -35,7 +35,7 @@ class ImageEmbedder(Model):
         tower: Network,
         projector: Network | None,
         preprocess: Callable[[Picture], NDArray[np.float32]],
-        target: Target,
+        target: ModelTarget,
     ) -> None:
         def network(pixels: Tensor, projects: bool = True) -> Tensor:
             return (projector(tower(pixels)) if projector and projects else tower(pixels))[0]
@@ -62,7 +62,7 @@ class ImageEmbedder(Model):
 class AudioEmbedder(Model):
     """`encoder` takes a log-mel spectrogram of `bands` rows, and gives at most `context` tokens."""
 
-    def __init__(self, name: str, encoder: Network, bands: int, context: int, target: Target) -> None:
+    def __init__(self, name: str, encoder: Network, bands: int, context: int, target: ModelTarget) -> None:
         self._bands, self._window = bands, context * _SAMPLES_PER_TOKEN
         super().__init__(name, lambda features: encoder(features)[0], target)
 

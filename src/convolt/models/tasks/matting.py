@@ -15,7 +15,7 @@ from convolt.errors import UsageError
 from convolt.graph.tensor import Tensor
 from convolt.media.picture import Picture, convert, resize_plane
 from convolt.media.reading import ImageLike, as_picture
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, MAX_SIZE, Normaliser
 from convolt.models.weights import Weights
 from convolt.runtime.inspection.profile import Profile
@@ -35,7 +35,7 @@ class Matting(Model):
     """
 
     def __init__(
-        self, name: str, network: Callable[[Tensor], Tensor], weights: Weights, target: Target
+        self, name: str, network: Callable[[Tensor], Tensor], weights: Weights, target: ModelTarget
     ) -> None:
         self._size = weights.metadata.get(_SIZE_KEY, DEFAULT_SIZE)
         if self._size != _OWN_SIZE and not _is_size(self._size):

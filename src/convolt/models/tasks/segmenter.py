@@ -13,7 +13,7 @@ from convolt.errors import UsageError
 from convolt.graph.tensor import Tensor
 from convolt.media.picture import Picture
 from convolt.media.reading import ImageLike, as_picture
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.tasks.resizing import resized
 from convolt.runtime.device_array import DeviceArray
 from convolt.runtime.inspection.profile import Profile
@@ -57,7 +57,7 @@ class _Encoded(NamedTuple):
 class Segmenter(Model):
     """Keeps the last picture's embedding on the device, so that another prompt runs only the decoder."""
 
-    def __init__(self, name: str, network: Sam, target: Target) -> None:
+    def __init__(self, name: str, network: Sam, target: ModelTarget) -> None:
         super().__init__(name, network.embed_image, target)
         self._network = network
         self._decoder = Program(network.decode, self._program._workspace, self._program._precision, True)

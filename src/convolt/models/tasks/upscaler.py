@@ -18,7 +18,7 @@ from convolt.graph.trace import TensorType
 from convolt.media.picture import Picture, Pixels, convert, luma, resize_plane
 from convolt.media.reading import ImageLike, as_picture
 from convolt.media.tiling import Geometry, Tiling
-from convolt.models.model import Model, NoRoomAtF32, Progress, Target
+from convolt.models.model import Model, ModelTarget, NoRoomAtF32, Progress
 from convolt.models.tasks.tile_choice import first_fitting
 from convolt.notices import notices
 from convolt.runtime.inspection.profile import Profile
@@ -47,7 +47,7 @@ class Upscaler(Model):
     """
 
     def __init__(
-        self, name: str, network: Callable[[Tensor], Tensor], geometry: Geometry, target: Target
+        self, name: str, network: Callable[[Tensor], Tensor], geometry: Geometry, target: ModelTarget
     ) -> None:
         def on_pixels(pixels: Tensor) -> Tensor:
             """Pictures interleave their channels, and the device is the quicker to rearrange them."""

@@ -51,11 +51,11 @@ def ceilings(device: str | Device, precision: Precision) -> Ceilings:
         return _cpu_ceilings(device)
     # Imported late, like the GPU device itself.
     from convolt.backends.gpu.device import GpuDevice
-    from convolt.backends.gpu.launch import Target
+    from convolt.backends.gpu.launch import KernelTarget
     from convolt.backends.gpu.selectors.peaks import arithmetic_kernel
 
     assert isinstance(device, GpuDevice)
-    target = Target(device.kernels, device.capabilities, precision)
+    target = KernelTarget(device.kernels, device.capabilities, precision)
     try:
         arithmetic, copy = arithmetic_kernel(target), target.kernel("peak_copy")
     except Refusal as refusal:

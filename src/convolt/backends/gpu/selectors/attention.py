@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, round_up, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, round_up, selectors
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
@@ -31,7 +31,7 @@ _SHARED_BYTES_A_SCORE = 12  # stored and read in f32, then in f16
 
 
 @selectors.register(Attention)
-def select_attention(step: Step[Attention], target: Target) -> list[GpuLaunch]:
+def select_attention(step: Step[Attention], target: KernelTarget) -> list[GpuLaunch]:
     query, key, value, *masks = step.inputs
     fuses = max(key.shape[-1], value.shape[-1]) <= _MAX_HEAD
     # Keys and values are read again for every tile of queries, so their rows must be quick to load.
@@ -43,7 +43,7 @@ def select_attention(step: Step[Attention], target: Target) -> list[GpuLaunch]:
     return [*launches, *more, *(_fused if fuses else _in_chunks)(step.op.scale, views, target)]
 
 
-def _fused(scale: float, views: Sequence[View], target: Target) -> list[GpuLaunch]:
+def _fused(scale: float, views: Sequence[View], target: KernelTarget) -> list[GpuLaunch]:
     def candidate(kernel: Kernel, cycles: float) -> Candidate:
         return Candidate(cycles, lambda: list(_launches(scale, views, kernel, target)), kernel.name)
 
@@ -61,7 +61,9 @@ def _fused(scale: float, views: Sequence[View], target: Target) -> list[GpuLaunc
     return choose(Choice(layer, output.size * key.shape[-2], output, found), target)
 
 
-def _launches(scale: float, views: Sequence[View], kernel: Kernel, target: Target) -> Iterator[GpuLaunch]:
+def _launches(
+    scale: float, views: Sequence[View], kernel: Kernel, target: KernelTarget
+) -> Iterator[GpuLaunch]:
     tile_queries = cost.MatrixTile.of(kernel).rows if kernel.matrix_size else _TILED_QUERIES
     for output, query, key, value, *masks in pieces(views):
         *batch, queries, value_size = output.shape
@@ -86,7 +88,7 @@ def _launches(scale: float, views: Sequence[View], kernel: Kernel, target: Targe
         yield launch(kernel, workgroups, constants, arguments, written)
 
 
-def _cycles(kernel: Kernel, views: Sequence[View], target: Target) -> float:
+def _cycles(kernel: Kernel, views: Sequence[View], target: KernelTarget) -> float:
     """Counted from what the kernel does, at the rates fitted to the convolutions."""
     _, query, key, value, *_ = views
     tile, warps = cost.MatrixTile.of(kernel), kernel.threads // 32
@@ -101,7 +103,7 @@ def _cycles(kernel: Kernel, views: Sequence[View], target: Target) -> float:
     return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, steps)
 
 
-def _in_chunks(scale: float, views: Sequence[View], target: Target) -> Iterator[GpuLaunch]:
+def _in_chunks(scale: float, views: Sequence[View], target: KernelTarget) -> Iterator[GpuLaunch]:
     output, query, key, value, *masks = views
     keys = key.shape[-2]
     for chunk in chunks(output.shape[:-1], F32.nbytes(keys)):
@@ -115,7 +117,7 @@ def _in_chunks(scale: float, views: Sequence[View], target: Target) -> Iterator[
         yield from select_matmul(Step(MatMul(), operands, part(output, chunk)), target)
 
 
-def _with_dense_rows(view: View, target: Target) -> tuple[View, list[GpuLaunch]]:
+def _with_dense_rows(view: View, target: KernelTarget) -> tuple[View, list[GpuLaunch]]:
     if view.strides[-1] == 1 or view.shape[-1] == 1:
         return view, []
     dense = view.derived("dense", operand_type(target), view.shape)

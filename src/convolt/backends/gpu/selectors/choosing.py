@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from convolt.backends.gpu.launch import GpuLaunch, Target
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget
 from convolt.backends.gpu.selectors.operands import has_aligned_octets
 from convolt.graph.view import View
 
@@ -40,7 +40,7 @@ class Choice(NamedTuple):
         return min(self.candidates, key=lambda candidate: candidate.cycles)
 
 
-def choose(choice: Choice, target: Target) -> list[GpuLaunch]:
+def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
     """The one that was measured to be the quickest, or one compiled before, or the quickest by estimate."""
 
     def tag(candidate: Candidate) -> str:

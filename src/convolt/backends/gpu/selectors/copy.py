@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from convolt.backends.base import Refusal
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_threads, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads, selectors
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.operands import divisor, extent, operand, result, sweep, with_views
 from convolt.backends.gpu.selectors.rows import ENCODED, as_channels, in_units, pieces, row_format, rows
@@ -20,12 +20,12 @@ _CHUNK_BYTES = 16
 
 
 @selectors.register(Copy)
-def select_copy(step: Step[Copy], target: Target) -> list[GpuLaunch]:
+def select_copy(step: Step[Copy], target: KernelTarget) -> list[GpuLaunch]:
     return copy_launches(target, step.inputs[0], step.output, step.epilogue)
 
 
 def copy_launches(
-    target: Target, source: View, output: View, epilogue: Sequence[Stage[View]] = ()
+    target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]] = ()
 ) -> list[GpuLaunch]:
     """`output = epilogue(source)`, for views of one shape and any types."""
     if not output.dtype.is_blocked:
@@ -42,7 +42,7 @@ def copy_launches(
 
 
 def _decode(
-    target: Target, source: View, output: View, epilogue: Sequence[Stage[View]]
+    target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]]
 ) -> Iterator[GpuLaunch]:
     operands = [stage.tensor for stage in epilogue if stage.tensor is not None]
     for piece in _row_pieces(output, source, *operands):
@@ -53,7 +53,7 @@ def _decode(
         yield launch_threads(target.kernel("read_rows"), order["threads"], constants, arguments, written)
 
 
-def _quantise(target: Target, source: View, output: View) -> Iterator[GpuLaunch]:
+def _quantise(target: KernelTarget, source: View, output: View) -> Iterator[GpuLaunch]:
     for written, read in _row_pieces(output, source):
         blocks, order = rows(written), sweep(as_channels(written))
         arguments = {"sweep": order, "input": operand(as_channels(read)), "output": blocks}
@@ -62,7 +62,7 @@ def _quantise(target: Target, source: View, output: View) -> Iterator[GpuLaunch]
         yield launch_threads(target.kernel("quantise"), order["threads"], constants, arguments, window)
 
 
-def _copy_bytes(target: Target, source: View, output: View) -> Iterator[GpuLaunch]:
+def _copy_bytes(target: KernelTarget, source: View, output: View) -> Iterator[GpuLaunch]:
     for written, read in _row_pieces(output, source):
         *runs, length = written.shape
         blocks, nbytes = rows(written), written.dtype.nbytes(length)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from convolt.backends.base import Refusal
-from convolt.backends.gpu.launch import GpuLaunch, Target, launch_threads
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, launch_threads
 from convolt.backends.gpu.selectors.operands import (
     OCTET,
     format_of,
@@ -28,7 +28,7 @@ _MAX_LAUNCHES = 256
 
 
 def map_launches(
-    target: Target, source: View, output: View, epilogue: Sequence[Stage[View]] = ()
+    target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]] = ()
 ) -> list[GpuLaunch]:
     """`output = epilogue(source)`, for views of one shape and any number of axes."""
     if source.dtype == output.dtype and not epilogue:
@@ -47,7 +47,9 @@ def map_launches(
     return launches
 
 
-def map_launch(target: Target, source: View, output: View, epilogue: Sequence[Stage[View]]) -> GpuLaunch:
+def map_launch(
+    target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]]
+) -> GpuLaunch:
     """For views of five axes. A source with several times the output's channels has those runs added up."""
     terms = source.shape[1] // max(output.shape[1], 1) or 1
     finish, order = result(output, epilogue), sweep(output, source)

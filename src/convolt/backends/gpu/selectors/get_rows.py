@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, launch_threads, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, launch_threads, selectors
 from convolt.backends.gpu.selectors.operands import operand, result, sweep
 from convolt.backends.gpu.selectors.rows import (
     as_channels,
@@ -20,7 +20,7 @@ from convolt.graph.step import Step
 
 
 @selectors.register(GetRows)
-def select_get_rows(step: Step[GetRows], target: Target) -> list[GpuLaunch]:
+def select_get_rows(step: Step[GetRows], target: KernelTarget) -> list[GpuLaunch]:
     (table, indices), output = step.inputs, step.output
     if table.dtype == I32:  # as floats, the bits pass through untouched
         table, output = replace(table, dtype=F32), replace(output, dtype=F32)

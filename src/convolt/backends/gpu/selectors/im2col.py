@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, round_up, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, round_up, selectors
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.operands import divisor, extent, five_axes, type_code
 from convolt.backends.gpu.selectors.resample import select_pad
@@ -39,7 +39,7 @@ class _Axis(NamedTuple):
 
 
 @selectors.register(Im2Col)
-def select_im2col(step: Step[Im2Col], target: Target) -> list[GpuLaunch]:
+def select_im2col(step: Step[Im2Col], target: KernelTarget) -> list[GpuLaunch]:
     op, (x,), output = step.op, step.inputs, step.output
     before = [padding for padding, _ in op.padding]
     geometry = x.shape[2:], output.shape[1:-1], op.kernel, op.stride, op.dilation, before
@@ -63,7 +63,7 @@ def select_im2col(step: Step[Im2Col], target: Target) -> list[GpuLaunch]:
     return [_unfold(target, five_axes(x), axes, rows), *map_launches(target, filled, output)]
 
 
-def _unfold(target: Target, x: View, axes: list[_Axis], output: View) -> GpuLaunch:
+def _unfold(target: KernelTarget, x: View, axes: list[_Axis], output: View) -> GpuLaunch:
     """Rows of `output` that are longer than a window repeat its first columns."""
     kernel, (depth, rows, columns) = target.kernel("im2col"), axes
     length, unit = output.shape[-1], _VECTOR_BYTES // output.dtype.block_bytes

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, selectors
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
@@ -63,7 +63,7 @@ class Product:
 
 
 @selectors.register(MatMul)
-def select_matmul(step: Step[MatMul], target: Target) -> list[GpuLaunch]:
+def select_matmul(step: Step[MatMul], target: KernelTarget) -> list[GpuLaunch]:
     found = [
         _candidate(step, fed, cycles, kernel, target)
         for family in FAMILIES
@@ -91,7 +91,7 @@ def _is_worth_packing(weight: View) -> bool:
 
 
 def _candidate(
-    step: Step[MatMul], fed: Step[MatMul], copying: float, kernel: Kernel, target: Target
+    step: Step[MatMul], fed: Step[MatMul], copying: float, kernel: Kernel, target: KernelTarget
 ) -> Candidate:
     pairs = zip(("input", "weight"), step.inputs, fed.inputs, strict=True)
     copied = {name: (given, used) for name, given, used in pairs if used is not given}
@@ -104,7 +104,7 @@ def _candidate(
     return Candidate(copying + _cycles(Product.of(fed), kernel, target), launches, name)
 
 
-def _feeds(step: Step[MatMul], kernel: Kernel, target: Target) -> Iterator[tuple[float, Step[MatMul]]]:
+def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator[tuple[float, Step[MatMul]]]:
     """The step over its own operands and over copies that load faster, with the cycles that copying takes."""
 
     def forms(view: View) -> Iterator[tuple[float, View]]:
@@ -126,7 +126,7 @@ def _feeds(step: Step[MatMul], kernel: Kernel, target: Target) -> Iterator[tuple
             yield input_cycles + weight_cycles, replace(step, inputs=(x, weight))
 
 
-def _launches(product: Product, kernel: Kernel, target: Target) -> Iterator[GpuLaunch]:
+def _launches(product: Product, kernel: Kernel, target: KernelTarget) -> Iterator[GpuLaunch]:
     operands = [stage.tensor for stage in product.epilogue if stage.tensor is not None]
     tile_rows, tile_columns, _ = _tile(kernel)
     packs = _packs(product.weights, kernel, target) if _streams(kernel) else []
@@ -155,7 +155,7 @@ def _launches(product: Product, kernel: Kernel, target: Target) -> Iterator[GpuL
         yield launch(kernel, workgroups, finish.constants | formats, arguments, written)
 
 
-def _packs(weights: View, kernel: Kernel, target: Target) -> list[GpuLaunch]:
+def _packs(weights: View, kernel: Kernel, target: KernelTarget) -> list[GpuLaunch]:
     """As for a convolution with one tap."""
     matrix = replace(weights, shape=weights.shape[-2:], strides=weights.strides[-2:])
     filters = matrix.unsqueezed(0).unsqueezed(3, 3)
@@ -173,7 +173,7 @@ def _tile(kernel: Kernel) -> tuple[int, int, int]:
     return tile.rows, tile.columns, sizes["DEPTH"]
 
 
-def _cycles(product: Product, kernel: Kernel, target: Target) -> float:
+def _cycles(product: Product, kernel: Kernel, target: KernelTarget) -> float:
     tile_rows, tile_columns, depth = _tile(kernel)
     *batch, height, width = product.output.shape
     workgroups = math.prod(batch) * ceil_div(height, tile_rows) * ceil_div(width, tile_columns)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, launch_threads, round_up
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, launch_threads, round_up
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors.cost import MatrixTile
 from convolt.backends.gpu.selectors.operands import divisor, type_code
@@ -23,7 +23,7 @@ class Packing(NamedTuple):
     column_multiple: int = 1
 
 
-def pack_weights(target: Target, weight: View, packing: Packing) -> GpuLaunch:
+def pack_weights(target: KernelTarget, weight: View, packing: Packing) -> GpuLaunch:
     groups, outputs, inputs, depth, rows, columns = weight.shape
     group_stride, output_stride, input_stride, *tap_strides = weight.strides
     slices = ceil_div(inputs, packing.slice)
@@ -58,7 +58,7 @@ def pack_weights(target: Target, weight: View, packing: Packing) -> GpuLaunch:
 
 
 def pack_fragments(
-    target: Target, weight: View, kernel: Kernel, channel_slice: int, depth: int
+    target: KernelTarget, weight: View, kernel: Kernel, channel_slice: int, depth: int
 ) -> list[GpuLaunch]:
     """For weight_stream.slang, in whole steps of `depth` columns. The last launch writes the result."""
     edge, tile_columns = kernel.matrix_size, MatrixTile.of(kernel).columns

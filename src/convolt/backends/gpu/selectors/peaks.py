@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, launch
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, launch
 from convolt.backends.gpu.library import Kernel
 from convolt.formats.dtypes import F16, F32, DType
 from convolt.graph.view import View
@@ -23,7 +23,7 @@ class Arithmetic(NamedTuple):
     total: float
 
 
-def arithmetic_kernel(target: Target) -> Kernel:
+def arithmetic_kernel(target: KernelTarget) -> Kernel:
     """For the widest matrix units that the precision allows, or else for f32."""
     matrices = target.usable("peak_matrix")
     return max(matrices, key=lambda kernel: kernel.matrix_size) if matrices else target.kernel("peak_scalar")

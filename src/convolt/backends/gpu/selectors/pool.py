@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, launch_threads, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, launch_threads, selectors
 from convolt.backends.gpu.selectors.operands import five_axes, format_of, operand, result, sweep
 from convolt.graph.definitions.spatial import Pool
 from convolt.graph.step import Step
 
 
 @selectors.register(Pool)
-def select_pool(step: Step[Pool], target: Target) -> list[GpuLaunch]:
+def select_pool(step: Step[Pool], target: KernelTarget) -> list[GpuLaunch]:
     op, source, output = step.op, five_axes(step.inputs[0]), five_axes(step.output)
     finish, order = result(output), sweep(output, source)
     arguments = {

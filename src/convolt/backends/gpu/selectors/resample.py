@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, launch_threads, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, launch_threads, selectors
 from convolt.backends.gpu.selectors.boxes import AXES, arranged, boxes
 from convolt.backends.gpu.selectors.elementwise import filled, map_launches
 from convolt.backends.gpu.selectors.operands import (
@@ -31,14 +31,14 @@ _NUMPY_MODES: dict[PadMode, Any] = {"reflect": "reflect", "replicate": "edge", "
 
 
 @selectors.register(Resize)
-def select_resize(step: Step[Resize], target: Target) -> list[GpuLaunch]:
+def select_resize(step: Step[Resize], target: KernelTarget) -> list[GpuLaunch]:
     (x,), axes = step.inputs, step.op.axes
     tables = {axis: each.taps(x.shape[axis]) for axis, each in enumerate(axes, len(x.shape) - len(axes))}
     return _resample(target, x, step.output, tables)
 
 
 @selectors.register(Pad)
-def select_pad(step: Step[Pad], target: Target) -> list[GpuLaunch]:
+def select_pad(step: Step[Pad], target: KernelTarget) -> list[GpuLaunch]:
     (x,), op = step.inputs, step.op
     if not x.size:
         return map_launches(target, filled(op.value, step.output), step.output)
@@ -58,7 +58,7 @@ def _padded(mode: PadMode, size: int, before: int, after: int) -> Taps:
 
 
 def _resample(
-    target: Target, source: View, output: View, tables: Mapping[int, Taps], fill: float = 0.0
+    target: KernelTarget, source: View, output: View, tables: Mapping[int, Taps], fill: float = 0.0
 ) -> list[GpuLaunch]:
     tables = {axis: taps for axis, taps in tables.items() if not _keeps(taps, source.shape[axis])}
     if not tables:
@@ -80,7 +80,7 @@ def _keeps(taps: Taps, size: int) -> bool:
     return np.array_equal(taps.indices, np.arange(size)[:, None])
 
 
-def _pass(target: Target, output: View, source: View, tables: list[Taps], fill: float) -> GpuLaunch:
+def _pass(target: KernelTarget, output: View, source: View, tables: list[Taps], fill: float) -> GpuLaunch:
     """The tables are those of the last axes."""
     unchanged, order = len(output.shape) - len(tables), output.axis_order
     channel = max(

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from convolt.backends.gpu.launch import Target, ceil_div
+from convolt.backends.gpu.launch import KernelTarget, ceil_div
 from convolt.formats.dtypes import F16, F32, DType
 from convolt.graph.node import Shape
 from convolt.graph.view import View
@@ -17,7 +17,7 @@ SCRATCH_BYTES = 2**26
 Chunk = tuple[range, ...]
 
 
-def operand_type(target: Target) -> DType:
+def operand_type(target: KernelTarget) -> DType:
     """What the matrix product would round its operands to anyway."""
     return F16 if target.usable("matmul_gemm") else F32
 

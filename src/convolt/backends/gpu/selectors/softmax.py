@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_threads, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads, selectors
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors.boxes import arranged, boxes
 from convolt.backends.gpu.selectors.operands import (
@@ -24,17 +24,17 @@ _BUSY_THREADS = 1024  # on each core
 
 
 @selectors.register(Softmax)
-def select_softmax(step: Step[Softmax], target: Target) -> list[GpuLaunch]:
+def select_softmax(step: Step[Softmax], target: KernelTarget) -> list[GpuLaunch]:
     return [_rows(target, *box) for box in boxes(step.output, step.inputs[0], [step.op.axis])]
 
 
-def attention_weights(target: Target, output: View, scores: View) -> list[GpuLaunch]:
+def attention_weights(target: KernelTarget, output: View, scores: View) -> list[GpuLaunch]:
     """Softmax along the last axis, with zeros for a row that is masked entirely."""
     parts = boxes(output, scores, [len(output.shape) - 1])
     return [_rows(target, *box, masked_rows_are_zero=True) for box in parts]
 
 
-def row_lanes(target: Target, kernel: Kernel, source: View) -> int:
+def row_lanes(target: KernelTarget, kernel: Kernel, source: View) -> int:
     """How many neighbouring threads should share each row along axis 1: a power of two."""
     length = source.shape[1]
     if source.size // length < _BUSY_THREADS * target.capabilities.cores // kernel.threads:
@@ -44,7 +44,7 @@ def row_lanes(target: Target, kernel: Kernel, source: View) -> int:
     return min(1 << (wanted - 1).bit_length(), kernel.threads)
 
 
-def _rows(target: Target, output: View, source: View, masked_rows_are_zero: bool = False) -> GpuLaunch:
+def _rows(target: KernelTarget, output: View, source: View, masked_rows_are_zero: bool = False) -> GpuLaunch:
     """Softmax along the last axis."""
     kernel, last = target.kernel("softmax"), len(output.shape) - 1
     output, source = (arranged(view, last, range(last)) for view in (output, source))

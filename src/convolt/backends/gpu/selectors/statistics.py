@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from convolt.backends.base import Refusal
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_threads, round_up, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads, round_up, selectors
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.operands import (
     GATHER,
@@ -41,7 +41,7 @@ _PARTIAL_PLANES = 3
 
 
 @selectors.register(RowNorm)
-def select_row_norm(step: Step[RowNorm], target: Target) -> list[GpuLaunch]:
+def select_row_norm(step: Step[RowNorm], target: KernelTarget) -> list[GpuLaunch]:
     kernel, launches = target.kernel("row_norm"), []
     for piece in pieces(merge_positions([step.output, step.inputs[0], *step.epilogue_operands])):
         output, source, *operands = map(as_channels, piece)
@@ -62,7 +62,7 @@ def select_row_norm(step: Step[RowNorm], target: Target) -> list[GpuLaunch]:
 
 
 @selectors.register(GroupNorm)
-def select_group_norm(step: Step[GroupNorm], target: Target) -> list[GpuLaunch]:
+def select_group_norm(step: Step[GroupNorm], target: KernelTarget) -> list[GpuLaunch]:
     """Each channel's moments in chunks; from those, its group's mean and scale; then an elementwise pass."""
     (x,), output, groups = step.inputs, step.output, step.op.groups
     batch, channels, *image = x.shape
@@ -90,7 +90,7 @@ def select_group_norm(step: Step[GroupNorm], target: Target) -> list[GpuLaunch]:
 
 
 @selectors.register(Mean)
-def select_mean(step: Step[Mean], target: Target) -> list[GpuLaunch]:
+def select_mean(step: Step[Mean], target: KernelTarget) -> list[GpuLaunch]:
     (x,), axes = step.inputs, step.op.axes
     kept = [axis for axis in x.axis_order if axis not in axes]
     outer, output = merge_axes([x.permuted(kept), step.output.permuted(kept)])
@@ -135,7 +135,7 @@ class _Reduction:
         channels = self.kept_shape[self.channel_axis]
         return math.prod(self.kept_shape) // channels * ceil_div(channels, OCTET)
 
-    def threads(self, target: Target, values: int) -> tuple[int, int]:
+    def threads(self, target: KernelTarget, values: int) -> tuple[int, int]:
         """The `near` and `lanes` of moments.slang, for items of so many values."""
         threads = target.kernel("moments").threads
         side_by_side = self.source.strides[1 + self.channel_axis] == 1
@@ -143,19 +143,19 @@ class _Reduction:
         lanes = min(_power_of_two(ceil_div(values, _VALUES_A_THREAD)), most)
         return threads // lanes if side_by_side else 1, lanes
 
-    def chunks(self, target: Target) -> int:
+    def chunks(self, target: KernelTarget) -> int:
         """As many as fill the device, if there are values enough."""
         values = self.reduced.size
         _, lanes = self.threads(target, values)
         filling = _BUSY_THREADS * target.capabilities.cores // (self.items * lanes)
         return max(min(filling, values // (lanes * _VALUES_A_THREAD)), 1)
 
-    def into_partial(self, target: Target) -> tuple[View, GpuLaunch]:
+    def into_partial(self, target: KernelTarget) -> tuple[View, GpuLaunch]:
         """The moments of chunks, as `[planes, *kept, chunks]`, and the launch that writes them."""
         partial = View.fresh(F32, (_PARTIAL_PLANES, *self.kept_shape, self.chunks(target)))
         return partial, self.launch(target, _Writes.PARTIAL, partial)
 
-    def launch(self, target: Target, writes: _Writes, output: View, eps: float = 0.0) -> GpuLaunch:
+    def launch(self, target: KernelTarget, writes: _Writes, output: View, eps: float = 0.0) -> GpuLaunch:
         """`output` is `[planes, *kept]`, with a last axis of chunks if it is partial."""
         reduced, channel = self.reduced, 1 + self.channel_axis
         if self.kept > _KEPT_AXES or len(reduced.shape) > _REDUCED_AXES:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, Target
+from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.wan_vae.layers import (
     AttentionBlock,
     CausalConv,
@@ -32,7 +32,7 @@ def recognises(weights: Weights) -> bool:
     return names_of(autoencoder_in(weights)) is not None
 
 
-def build(weights: Weights, target: Target) -> Model:
+def build(weights: Weights, target: ModelTarget) -> Model:
     weights = autoencoder_in(weights)
     names = names_of(weights)
     assert names is not None

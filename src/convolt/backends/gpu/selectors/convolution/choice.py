@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, selectors
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
 from convolt.backends.gpu.selectors.convolution.families import FAMILIES, direct, is_tiny
-from convolt.backends.gpu.selectors.convolution.problem import Problem
+from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.elementwise import map_launch, map_launches
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
 from convolt.formats.dtypes import F16, F32
@@ -27,18 +27,18 @@ _SUMS_TO_FILL_A_CORE = 2 * 128 * 128
 
 
 @selectors.register(Conv)
-def select_conv(step: Step[Conv], target: Target) -> list[GpuLaunch]:
-    return convolve(Problem.of(step), target)
+def select_conv(step: Step[Conv], target: KernelTarget) -> list[GpuLaunch]:
+    return convolve(ConvProblem.of(step), target)
 
 
-def convolve(problem: Problem, target: Target) -> list[GpuLaunch]:
+def convolve(problem: ConvProblem, target: KernelTarget) -> list[GpuLaunch]:
     found = list(candidates(problem, target))
     if not found:
         raise target.refusal(*FAMILIES)
     return choose(Choice(_layer(problem, target), problem.products, problem.output, found), target)
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Candidate]:
+def candidates(problem: ConvProblem, target: KernelTarget) -> Iterator[Candidate]:
     if is_tiny(problem) and (shared := target.usable("conv_direct")):
         yield direct(problem, shared[0], target)._replace(name="unspecialised")
         return
@@ -53,7 +53,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Candidate]:
 class _Form(NamedTuple):
     """The problem as a kernel gets it, and the work that this takes before and after."""
 
-    problem: Problem
+    problem: ConvProblem
     suffix: str = ""
     cycles: float = 0
     before: Callable[[], list[GpuLaunch]] = list
@@ -66,7 +66,7 @@ class _Form(NamedTuple):
         return Candidate(self.cycles + inner.cycles, launches, name + self.suffix)
 
 
-def _forms(problem: Problem, target: Target, narrow: bool) -> list[_Form]:
+def _forms(problem: ConvProblem, target: KernelTarget, narrow: bool) -> list[_Form]:
     wholes = [_Form(problem)]
     if not target.usable("map"):
         return wholes
@@ -84,14 +84,14 @@ def _forms(problem: Problem, target: Target, narrow: bool) -> list[_Form]:
     return wholes + splits
 
 
-def _splits(problem: Problem, terms: int, target: Target) -> bool:
+def _splits(problem: ConvProblem, terms: int, target: KernelTarget) -> bool:
     """Whether its sums are long, and too few to keep every core busy."""
     is_long = problem.inputs * math.prod(problem.taps) >= terms * _LEAST_TERM
     is_few = terms * problem.output.size <= _SUMS_TO_FILL_A_CORE * target.capabilities.cores
     return problem.groups == 1 and problem.inputs % (terms * OCTET) == 0 and is_long and is_few
 
 
-def _split(whole: _Form, terms: int, target: Target) -> _Form:
+def _split(whole: _Form, terms: int, target: KernelTarget) -> _Form:
     """As a grouped convolution, in which each group sums a share of the input channels in f32."""
     problem = whole.problem
     weight, output, share = problem.weight, problem.output, problem.inputs // terms
@@ -111,7 +111,7 @@ def _split(whole: _Form, terms: int, target: Target) -> _Form:
     )
 
 
-def _layer(problem: Problem, target: Target) -> str:
+def _layer(problem: ConvProblem, target: KernelTarget) -> str:
     taps, stride, dilation = (
         "x".join(map(str, each)) for each in (problem.taps, problem.stride, problem.dilation)
     )
@@ -121,7 +121,7 @@ def _layer(problem: Problem, target: Target) -> str:
     )
 
 
-def _converted_input(problem: Problem, narrow: bool) -> View | None:
+def _converted_input(problem: ConvProblem, narrow: bool) -> View | None:
     """A copy of the input that loads faster, if there is one: worth a launch when it is read many times."""
     x = problem.input
     dtype = F16 if narrow or x.dtype == F16 else F32

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_threads, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads, selectors
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.matmul import select_matmul
 from convolt.backends.gpu.selectors.operands import (
@@ -28,7 +28,7 @@ _CHANNELS_FIRST = (0, 3, 1, 2)
 
 
 @selectors.register(DeformConv)
-def select_deform_conv(step: Step[DeformConv], target: Target) -> list[GpuLaunch]:
+def select_deform_conv(step: Step[DeformConv], target: KernelTarget) -> list[GpuLaunch]:
     x, weight = (view.permuted(_CHANNELS_LAST) for view in step.inputs[:2])
     dtype, groups = operand_type(target), x.shape[-1] // weight.shape[-1]
     filters = weight.derived("dense", dtype, weight.shape)
@@ -52,7 +52,7 @@ def select_deform_conv(step: Step[DeformConv], target: Target) -> list[GpuLaunch
     return launches
 
 
-def _sample(step: Step[DeformConv], x: View, chunk: Chunk, sampled: View, target: Target) -> GpuLaunch:
+def _sample(step: Step[DeformConv], x: View, chunk: Chunk, sampled: View, target: KernelTarget) -> GpuLaunch:
     """`x` and `sampled` have their channels last."""
     op, (_, weight, *moves) = step.op, step.inputs
     channels, (_, group_channels, *kernel) = x.shape[-1], weight.shape

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch_threads
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
-from convolt.backends.gpu.selectors.convolution.problem import Problem
+from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.cost import Phase
 from convolt.backends.gpu.selectors.operands import (
     OCTET,
@@ -35,7 +35,7 @@ _QUAD = 4
 _COLUMN_EFFICIENCY = 0.8  # where memory bounds both, conv_depthwise has this share of conv_planes' speed
 
 
-def depthwise(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
+def depthwise(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate | None:
     if not problem.inputs == problem.outputs == 1 or not problem.input.size:
         return None
     channels, rows = kernel.parameters["CHANNELS"], kernel.parameters["ROWS"]
@@ -53,7 +53,7 @@ def depthwise(problem: Problem, kernel: Kernel, target: Target) -> Candidate | N
     return Candidate(cycles / _COLUMN_EFFICIENCY, lambda: _column_launches(problem, kernel, target))
 
 
-def planes(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
+def planes(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate | None:
     x, output, limits = problem.input, problem.output, kernel.parameters
     (deep, high, wide), (_, row_stride, column_stride) = problem.taps, problem.stride
     fits = (
@@ -82,7 +82,13 @@ def planes(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None
 
 
 def _cycles(
-    problem: Problem, kernel: Kernel, target: Target, threads: int, sums: int, lines: float, waits: int = 1
+    problem: ConvProblem,
+    kernel: Kernel,
+    target: KernelTarget,
+    threads: int,
+    sums: int,
+    lines: float,
+    waits: int = 1,
 ) -> float:
     """For `sums` in each thread, and `lines` of the cache that each warp touches."""
     busy = kernel.threads * max(lines / 32, math.prod(problem.taps) * sums / cost.SCALAR_PRODUCTS)
@@ -101,7 +107,7 @@ def _lines(view: View, channels: int, step: int) -> float:
     return min(channels, view.shape[1]) * min(1 + 32 * gap * size / _CACHE_LINE, 32)
 
 
-def _column_launches(problem: Problem, kernel: Kernel, target: Target) -> list[GpuLaunch]:
+def _column_launches(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> list[GpuLaunch]:
     x, output, rows = problem.input, problem.output, kernel.parameters["ROWS"]
     pack = pack_weights(target, problem.weight.permuted((1, 0, 2, 3, 4, 5)), Packing(F32, OCTET, 1))
     if kernel.parameters["CHANNELS"] == 1:
@@ -115,7 +121,7 @@ def _column_launches(problem: Problem, kernel: Kernel, target: Target) -> list[G
 
 
 def _launches(
-    problem: Problem,
+    problem: ConvProblem,
     kernel: Kernel,
     pack: GpuLaunch,
     order: dict[str, Any],

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from convolt.backends.gpu.launch import GpuLaunch, Target, ceil_div, launch, round_up
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, round_up
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
 from convolt.backends.gpu.selectors.convolution.depthwise import depthwise, planes
-from convolt.backends.gpu.selectors.convolution.problem import Problem
+from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.cost import MatrixTile, Phase, StreamedStep
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
 from convolt.backends.gpu.selectors.packing import Packing, pack_fragments, pack_weights
@@ -22,11 +22,11 @@ TINY_PRODUCTS = 2**16
 _COLUMNS_FIRST = (0, 1, 2, 3, 5, 4)  # a weight's axes, in the order that conv_halo.slang takes its taps
 
 
-def is_tiny(problem: Problem) -> bool:
+def is_tiny(problem: ConvProblem) -> bool:
     return problem.products <= TINY_PRODUCTS
 
 
-def direct(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
+def direct(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate:
     sizes, taps = kernel.parameters, math.prod(problem.taps)
     channels, columns, parts = sizes["OUTPUT_OCTETS"] * OCTET, taps * problem.inputs, _steps(problem, OCTET)
     workgroups = _channel_tiles(problem, channels) * ceil_div(problem.pixels, kernel.threads)
@@ -50,7 +50,7 @@ def direct(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
     return Candidate(cost.estimate(target.capabilities, workgroups, registers, 0, *phases), launches)
 
 
-def tiled(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
+def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate:
     own, depth = kernel.parameters["PIXELS"], kernel.parameters["DEPTH"]
     pixels, channels = own * kernel.parameters["PIXEL_LANES"], kernel.parameters["OUTPUT_OCTETS"] * OCTET
     workgroups = _channel_tiles(problem, channels) * ceil_div(problem.pixels, pixels)
@@ -68,7 +68,7 @@ def tiled(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
     return Candidate(cycles, launches)
 
 
-def gemm(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
+def gemm(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate:
     tile, depth = MatrixTile.of(kernel), kernel.parameters["DEPTH"]
     workgroups = _channel_tiles(problem, tile.columns) * ceil_div(problem.pixels, tile.rows)
     lefts = tile.fragments_m * depth // kernel.matrix_size
@@ -82,7 +82,7 @@ def gemm(problem: Problem, kernel: Kernel, target: Target) -> Candidate:
     return Candidate(cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing), launches)
 
 
-def halo(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
+def halo(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate | None:
     depth, high, wide = problem.taps
     unit_steps = problem.stride[1:] == problem.dilation[1:] == (1, 1)
     if not unit_steps or max(high, wide) > kernel.parameters["MAX_TAPS"] or high * wide == 1:
@@ -102,7 +102,7 @@ def halo(problem: Problem, kernel: Kernel, target: Target) -> Candidate | None:
     return Candidate(cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing), launches)
 
 
-FAMILIES: dict[str, Callable[[Problem, Kernel, Target], Candidate | None]] = {
+FAMILIES: dict[str, Callable[[ConvProblem, Kernel, KernelTarget], Candidate | None]] = {
     "conv_direct": direct,
     "conv_tiled": tiled,
     "conv_gemm": gemm,
@@ -113,34 +113,34 @@ FAMILIES: dict[str, Callable[[Problem, Kernel, Target], Candidate | None]] = {
 
 
 def _launches(
-    problem: Problem, kernel: Kernel, packs: list[GpuLaunch], workgroups: int, grid: Shape | None = None
+    problem: ConvProblem, kernel: Kernel, packs: list[GpuLaunch], workgroups: int, grid: Shape | None = None
 ) -> list[GpuLaunch]:
     fields, constants = problem.bind(packs[-1].writes[0], workgroups, grid)
     constants |= problem.filter_constants()
     return [*packs, launch(kernel, workgroups, constants, fields, problem.output)]
 
 
-def _channel_tiles(problem: Problem, channels: int) -> int:
+def _channel_tiles(problem: ConvProblem, channels: int) -> int:
     return problem.groups * ceil_div(problem.outputs, channels)
 
 
-def _steps(problem: Problem, depth: int) -> int:
+def _steps(problem: ConvProblem, depth: int) -> int:
     return ceil_div(math.prod(problem.taps) * round_up(problem.inputs, OCTET), depth)
 
 
-def _gathering(problem: Problem, staged: int, channel_multiple: int) -> float:
+def _gathering(problem: ConvProblem, staged: int, channel_multiple: int) -> float:
     """Cycles to load input elements one by one, where octets cannot be loaded whole."""
     if has_aligned_octets(problem.input, groups=problem.groups):
         return 0
     return staged * problem.inputs / round_up(problem.inputs, channel_multiple) / cost.GATHERED_ELEMENTS
 
 
-def _storing(problem: Problem, pixels: int, channels: int) -> Phase:
+def _storing(problem: ConvProblem, pixels: int, channels: int) -> Phase:
     return cost.storing(problem.output, pixels * channels, pixels * min(channels, problem.outputs))
 
 
 def _matrix_step(
-    problem: Problem, depth: int, inputs: int, channel_multiple: int, lefts: int
+    problem: ConvProblem, depth: int, inputs: int, channel_multiple: int, lefts: int
 ) -> StreamedStep:
     """`channel_multiple` is what the input's channels are padded to among the `inputs` that it stages."""
     filled = problem.inputs / round_up(problem.inputs, channel_multiple)

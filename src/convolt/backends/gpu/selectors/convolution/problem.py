@@ -14,7 +14,7 @@ from convolt.graph.view import View
 
 
 @dataclass(frozen=True)
-class Problem:
+class ConvProblem:
     input: View  # [N, groups * inputs, D, H, W]
     weight: View  # [groups, outputs, inputs, KD, KH, KW]
     output: View  # [N, groups * outputs, D, H, W]
@@ -24,10 +24,10 @@ class Problem:
     padding: Shape  # before the input; negative skips some of it
 
     @staticmethod
-    def of(step: Step[Conv]) -> Problem:
+    def of(step: Step[Conv]) -> ConvProblem:
         op, (x, weight) = step.op, step.inputs
         missing = 3 - len(op.stride)
-        return Problem(
+        return ConvProblem(
             five_axes(x),
             split_groups(five_axes(weight), op.groups),
             five_axes(step.output),

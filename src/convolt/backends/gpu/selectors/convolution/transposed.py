@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convolt.backends.base import Refusal
-from convolt.backends.gpu.launch import GpuLaunch, Target, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, selectors
 from convolt.backends.gpu.selectors.convolution.choice import convolve
-from convolt.backends.gpu.selectors.convolution.problem import Problem, split_groups
+from convolt.backends.gpu.selectors.convolution.problem import ConvProblem, split_groups
 from convolt.backends.gpu.selectors.elementwise import filled, map_launches
 from convolt.backends.gpu.selectors.operands import five_axes
 from convolt.graph.definitions.convolution import ConvTranspose
@@ -34,7 +34,7 @@ class _Phase(NamedTuple):
 
 
 @selectors.register(ConvTranspose)
-def select_conv_transpose(step: Step[ConvTranspose], target: Target) -> list[GpuLaunch]:
+def select_conv_transpose(step: Step[ConvTranspose], target: KernelTarget) -> list[GpuLaunch]:
     op, (x, weight) = step.op, step.inputs
     sizes = step.output.shape[2:]
     if (count := math.prod(map(min, op.stride, sizes))) > _MAX_PHASES:
@@ -67,7 +67,7 @@ def _phases(size: int, taps: int, stride: int, dilation: int, padding: int) -> l
 
 
 def _launches(
-    step: Step[ConvTranspose], x: View, weight: View, phases: Sequence[_Phase], target: Target
+    step: Step[ConvTranspose], x: View, weight: View, phases: Sequence[_Phase], target: KernelTarget
 ) -> list[GpuLaunch]:
     def share(view: View) -> View:
         return _cut(five_axes(view), [phase.outputs for phase in phases])
@@ -77,7 +77,7 @@ def _launches(
     if not weight.size:
         return map_launches(target, filled(0, output), output, epilogue)
     dilation, padding = tuple(phase.dilation for phase in phases), tuple(phase.padding for phase in phases)
-    return convolve(Problem(x, weight, output, epilogue, (1, 1, 1), dilation, padding), target)
+    return convolve(ConvProblem(x, weight, output, epilogue, (1, 1, 1), dilation, padding), target)
 
 
 def _cut(view: View, ranges: Sequence[range]) -> View:

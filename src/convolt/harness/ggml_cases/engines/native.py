@@ -1,0 +1,64 @@
+"""Cases on our own devices. There is no fallback, so a pass is always the named device's."""
+
+from __future__ import annotations
+
+import math
+from importlib import metadata
+from typing import Any
+
+from convolt.backends.base import DeviceInfo, Precision
+from convolt.formats.quantized import Quantized
+from convolt.harness.ggml_cases.accuracy import CaseProblem
+from convolt.harness.ggml_cases.case import Case, Data, require_holdable
+from convolt.harness.ggml_cases.engines.base import Description, Engine, EngineTarget, Output
+from convolt.harness.ggml_cases.graphs import case_graph
+from convolt.harness.ggml_cases.operand import decoded
+from convolt.harness.ggml_cases.references import Array
+from convolt.harness.timing import Repeater
+from convolt.runtime.devices import open_device
+from convolt.runtime.inspection.measure import Stopwatch, run_guarded
+from convolt.runtime.placement import Placement, place
+
+
+class NativeEngine(Engine):
+    def __init__(self, target: EngineTarget) -> None:
+        assert not isinstance(target.device, DeviceInfo)
+        self._device = open_device(target.device) if isinstance(target.device, str) else target.device()
+        versions = {"convolt": _own_version(), "driver": self._device.info.driver}
+        self.description = Description(self._device.info, versions, ("f32", "f16"))
+
+    def select(self, case: Case, precision: Precision | None) -> str:
+        weights = [each for each in case.allocations() if each.use == "weight"]
+        require_holdable(sum(math.prod(each.shape) for each in weights))
+        placement = self._place(case, {each.name: each.zeros() for each in weights}, precision)
+        return "+".join(dict.fromkeys(kernel for placed in placement.steps for kernel in placed.kernels))
+
+    def run(self, problem: CaseProblem, precision: Precision | None) -> Output:
+        (output,), stray_writes = run_guarded(*self._load(problem, precision))
+        return Output(_values(output, problem.case), stray_writes)
+
+    def prepare(self, problem: CaseProblem, precision: Precision | None) -> tuple[Output, Repeater]:
+        stopwatch = Stopwatch(*self._load(problem, precision))
+        if not problem.case.result().is_dense:  # only a guarded run reads such a result in its own layout
+            return self.run(problem, precision), stopwatch.repeated
+        return Output(_values(stopwatch.outputs[0], problem.case)), stopwatch.repeated
+
+    def _load(self, problem: CaseProblem, precision: Precision | None) -> tuple[Placement, list[Array]]:
+        allocations, data = problem.case.allocations(), problem.data
+        weights = {each.name: data[each.name] for each in allocations if each.use == "weight"}
+        inputs = [data[each.name] for each in allocations if each.use == "input"]
+        return self._place(problem.case, weights, precision), inputs
+
+    def _place(self, case: Case, weights: Data, precision: Precision | None) -> Placement:
+        return place(case_graph(case, weights), self._device, precision or "f32")
+
+
+def _values(output: Any, case: Case) -> Array:
+    return decoded(output.data if isinstance(output, Quantized) else output, case.result().dtype)
+
+
+def _own_version() -> str:
+    try:
+        return metadata.version("convolt")
+    except metadata.PackageNotFoundError:
+        return "from source"

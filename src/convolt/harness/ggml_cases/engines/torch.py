@@ -1,0 +1,95 @@
+"""PyTorch as a peer: f32 NCHW tensors, which on an NVIDIA GPU means cuDNN with TF32."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convolt.backends.base import DeviceInfo, Precision
+from convolt.backends.cpu.threads import thread_count
+from convolt.errors import UnsupportedError, UsageError
+from convolt.harness.ggml_cases.accuracy import CaseProblem
+from convolt.harness.ggml_cases.case import Case
+from convolt.harness.ggml_cases.engines.base import Description, Engine, EngineTarget, Output
+from convolt.harness.timing import Repeater
+
+
+class TorchEngine(Engine):
+    def __init__(self, target: EngineTarget) -> None:
+        assert isinstance(target.device, DeviceInfo)
+        try:
+            import torch
+        except ImportError:
+            raise UsageError("PyTorch was not found: install it with `pip install torch`") from None
+        self._torch = torch
+        self._device = self._same_hardware(target.device)
+        torch.set_num_threads(thread_count())
+        versions = {"torch": str(torch.__version__)}
+        if self._device.startswith("cuda"):
+            torch.cuda.set_device(self._device)
+            torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+            versions["cuDNN"] = str(torch.backends.cudnn.version())
+        self.description = Description(target.device, versions, (None,))
+
+    def _same_hardware(self, ours: DeviceInfo) -> str:
+        cuda = self._torch.cuda
+        if ours.kind == "cpu":
+            return "cpu"
+        if ours.name.startswith("metal") and self._torch.backends.mps.is_available():
+            return "mps"
+        for index in range(cuda.device_count() if cuda.is_available() else 0):
+            if cuda.get_device_name(index).strip() == ours.description.strip():
+                return f"cuda:{index}"
+        raise UsageError(
+            f"this build of PyTorch cannot run on {ours.description}; see pytorch.org for others"
+        )
+
+    def select(self, case: Case, precision: Precision | None) -> str:
+        for operand in case.operands():
+            if operand.dtype.is_blocked:
+                raise UnsupportedError(f"PyTorch has no type {operand.dtype}")
+        shapes = [self._torch.empty(operand.shape, device="meta") for operand in case.operands()]
+        try:
+            case.torch(self._torch.nn.functional, shapes)
+        except (RuntimeError, NotImplementedError) as error:
+            raise UnsupportedError(f"PyTorch: {error}") from None
+        return ""
+
+    def prepare(self, problem: CaseProblem, precision: Precision | None) -> tuple[Output, Repeater]:
+        torch = self._torch
+        operands = [torch.from_numpy(np.array(each)).to(self._device) for each in problem.operands()]
+        once = functools.partial(problem.case.torch, torch.nn.functional, operands)
+        values = once().cpu().numpy().reshape(problem.case.result().shape)  # cuDNN tunes itself in this run
+        repeated = self._replayed if self._device.startswith("cuda") else self._looped
+        return Output(values), functools.partial(repeated, once)
+
+    def _looped(self, once: Callable[[], Any], repeats: int) -> Callable[[], None]:
+        def run() -> None:
+            for _ in range(repeats):
+                once()
+            if self._device == "mps":
+                self._torch.mps.synchronize()
+
+        return run
+
+    def _replayed(self, once: Callable[[], Any], repeats: int) -> Callable[[], None]:
+        """A CUDA graph, so that Python's time for each call is not charged to cuDNN."""
+        cuda = self._torch.cuda
+        stream, graph = cuda.Stream(), cuda.CUDAGraph()
+        cuda.synchronize()
+        with cuda.stream(stream):  # a stream's workspaces must exist before it is captured
+            once()
+        cuda.synchronize()
+        with cuda.graph(graph, stream=stream):
+            for _ in range(repeats):
+                once()
+
+        def run(keep_operands: object = once) -> None:
+            graph.replay()
+            cuda.synchronize()
+
+        return run

@@ -1,0 +1,14 @@
+"""The forms that results are printed in."""
+
+from convolt.harness.ggml_cases.reports.base import Report
+from convolt.harness.ggml_cases.reports.console import ConsoleReport
+from convolt.harness.ggml_cases.reports.matrix import MatrixReport
+from convolt.harness.ggml_cases.reports.records import CsvReport, JsonReport, SqlReport
+
+REPORTS: dict[str, type[Report]] = {
+    "console": ConsoleReport,
+    "csv": CsvReport,
+    "sql": SqlReport,
+    "json": JsonReport,
+    "matrix": MatrixReport,
+}
