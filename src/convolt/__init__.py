@@ -5,8 +5,8 @@ from convolt.backends.base import DeviceInfo
 from convolt.errors import DeviceError, Error, FileError, OutOfMemoryError, UnsupportedError, UsageError
 from convolt.formats.gguf_file import read_gguf
 from convolt.formats.quantized import Quantized, quantize
+from convolt.frontends.pytorch import from_torch
 from convolt.graph.tensor import Tensor
-from convolt.models.importer import from_torch
 from convolt.models.loading import load
 from convolt.models.model import Model, Prediction
 from convolt.runtime.device_array import DeviceArray

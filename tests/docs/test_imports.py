@@ -7,7 +7,7 @@ from docs.pages import read
 from support import ROOT
 
 SOURCE = ROOT / "src" / "convolt"
-ENTRANCES = {"__init__.py", "__main__.py", "backends/__init__.py"}  # in no row; nothing imports from them
+ENTRANCES = {"__init__.py", "__main__.py", "backends/__init__.py", "frontends/__init__.py"}  # in no row
 
 
 def allowed_imports():

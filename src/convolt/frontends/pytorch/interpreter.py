@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from convolt.errors import UnsupportedError, UsageError
+from convolt.frontends.pytorch.translations import EXACT_ON_INTEGERS, TRANSLATIONS, name_of
 from convolt.graph.tensor import Tensor, as_tensor
-from convolt.models.importer.translations import EXACT_ON_INTEGERS, TRANSLATIONS, name_of
 
 _READ_ONLY_THE_SHAPE = ("empty_like", "full_like", "ones_like", "zeros_like")
 _PLACES_SHOWN = 3

@@ -19,7 +19,7 @@ def from_torch(
     """
     if find_spec("torch") is None:
         raise UsageError("from_torch needs PyTorch: install convolt[torch]")
-    from convolt.models.importer.exporting import ImportedModule
+    from convolt.frontends.pytorch.exporting import ImportedModule
 
     program = compile(ImportedModule(module, example_inputs), device, precision, fallback)
     program.explain(*example_inputs)  # so that whatever is unsupported is reported now

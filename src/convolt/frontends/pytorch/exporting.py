@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from convolt.errors import UnsupportedError, UsageError
+from convolt.frontends.pytorch.interpreter import interpret
+from convolt.frontends.pytorch.translations import TRANSLATIONS, name_of
 from convolt.graph.tensor import Tensor
-from convolt.models.importer.interpreter import interpret
-from convolt.models.importer.translations import TRANSLATIONS, name_of
 
 _MAX_EXPORTED_SHAPES = 8
 

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from convolt import ops
+from convolt.frontends.pytorch.movement import MOVEMENTS
 from convolt.graph.definitions.checks import require
 from convolt.graph.tensor import Tensor, as_floats
-from convolt.models.importer.movement import MOVEMENTS
 
 _SAME_ARGUMENTS = """
     abs adaptive_avg_pool1d adaptive_avg_pool2d amax amin argmax clamp conv1d conv2d conv3d conv_transpose1d
