@@ -20,8 +20,7 @@ from sections.run import Run, Section, in_new_process
 
 from convolt.backends.cpu.threads import thread_count
 from convolt.errors import Error, UsageError
-from convolt.harness.ggml_cases.engines.base import EngineTarget
-from convolt.harness.ggml_cases.jobs import describe
+from convolt.harness.hardware import describe_device
 
 _PRINTED = ("status", "reason", "time_us", "ratios", "peer_problems")
 
@@ -65,7 +64,7 @@ def measure(name: str, section: Section, run: Run, versions: dict[str, str], fol
 
 def measure_all(options: argparse.Namespace) -> bool:
     os.environ["CONVOLT_TUNING"] = "off"
-    device, versions, _ = in_new_process(describe, EngineTarget("convolt", options.device))
+    device, versions = in_new_process(describe_device, options.device)
     sections = CPU_SECTIONS if device.kind == "cpu" else GPU_SECTIONS
     if unknown := [name for name in options.sections if name not in sections]:
         raise UsageError(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stored import Row, Stored
 
-from convolt.harness.ggml_cases.reports.base import one_line
+from convolt.harness.reporting import one_line
 from page import figures
 
 NO_FIGURE = "none"

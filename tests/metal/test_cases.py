@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness.test_cases_on_devices import (  # noqa: F401  (collected here too, with this file's `device`)
+from harness.ggml_cases.test_cases_on_devices import (  # noqa: F401  (collected here too, with this file's `device`)
     check,
     may_decline,
     test_built_in_cases,

@@ -112,13 +112,13 @@ def perf(
         raise UsageError(f"--vs takes ggml, torch or both, not {vs!r}")
     if models:
         from convolt.harness.networks.catalogue import select_networks
-        from convolt.harness.networks.run import Settings, run
+        from convolt.harness.networks.run import NetworkSettings, run
 
         for_ops = {"-o": ops, "--cases": listing, "--seed": seed, "--ggml": ggml, "--dump": dump}
         for_ops |= {"--vs ggml": "ggml" in peers, "-b ggml": device.lower().startswith("ggml")}
         _refuse(for_ops | {f"--output {output}": output in ("csv", "sql")}, "is for ops, not for --models")
         chosen = None if precision is None else precision_named(precision)
-        settings = Settings(device, chosen, small, bool(peers), profile, traces, jobs, timeout)
+        settings = NetworkSettings(device, chosen, small, bool(peers), profile, traces, jobs, timeout)
         raise typer.Exit(run(settings, select_networks(pattern), output))
     _refuse({"--small": small, "--profile": profile, "--trace": traces, "-j": jobs}, "needs --models")
     choice = _Choice(device, ops, pattern, listing, precision, ggml)
@@ -170,7 +170,7 @@ def _run(mode: Mode, choice: _Choice, output: str, **options: Any) -> NoReturn:
     from convolt.harness.ggml_cases.engines.base import EngineTarget
     from convolt.harness.ggml_cases.run import run
     from convolt.harness.ggml_cases.selection import select_cases
-    from convolt.harness.ggml_cases.sweep import Settings
+    from convolt.harness.ggml_cases.sweep import SweepSettings
 
     target = EngineTarget("convolt", choice.device, choice.ggml)
     library, _, name = choice.device.partition(":")
@@ -182,4 +182,4 @@ def _run(mode: Mode, choice: _Choice, output: str, **options: Any) -> NoReturn:
         target = EngineTarget("ggml", name, choice.ggml)
     precision = None if choice.precision is None else precision_named(choice.precision)
     cases = select_cases(choice.ops, choice.pattern, choice.listing, timed=mode == "perf")
-    raise typer.Exit(run(Settings(mode, target, precision, **options), cases, output))
+    raise typer.Exit(run(SweepSettings(mode, target, precision, **options), cases, output))

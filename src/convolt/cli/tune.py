@@ -21,7 +21,7 @@ from convolt.runtime.program import Program, precision_named
 
 if TYPE_CHECKING:
     from convolt.backends.base import DeviceInfo
-    from convolt.harness.tuning.race import Outcome
+    from convolt.harness.tuning.race import RaceResult
 
 
 class Format(StrEnum):
@@ -132,7 +132,7 @@ def _plan_cases(
             engine.select(case, chosen)
 
 
-def _store(path: Path, info: DeviceInfo, outcome: Outcome) -> None:
+def _store(path: Path, info: DeviceInfo, outcome: RaceResult) -> None:
     from convolt.backends.gpu.tuning_file import with_entries
 
     entry = {
@@ -149,13 +149,13 @@ def _store(path: Path, info: DeviceInfo, outcome: Outcome) -> None:
         file.write(content)
 
 
-def _as_line(outcome: Outcome) -> str:
+def _as_line(outcome: RaceResult) -> str:
     before, after = outcome.untuned, outcome.winner
     change = "stays" if after is before else f"-> {after.kernel} {after.microseconds:.1f} us"
     return f"{outcome.key}: {before.kernel} {before.microseconds:.1f} us {change}"
 
 
-def _as_json(info: DeviceInfo, outcome: Outcome) -> str:
+def _as_json(info: DeviceInfo, outcome: RaceResult) -> str:
     trials = [trial._asdict() for trial in outcome.trials]
     record = {"format": 1, "device": info.description, "driver": info.driver, "layer": outcome.key}
     return json.dumps(record | {"winner": outcome.winner.kernel, "trials": trials})

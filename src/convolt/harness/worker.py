@@ -20,6 +20,7 @@ from convolt.errors import DeviceError, Error
 
 Returned = TypeVar("Returned")
 
+START_SECONDS = 120  # for opening a device, which in a checkout may mean building the kernels
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 

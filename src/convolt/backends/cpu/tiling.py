@@ -22,7 +22,7 @@ Floats = NDArray[np.float32]
 
 
 @dataclass
-class Limits:
+class TileLimits:
     """In f32 elements, for one thread. Tests lower them, so that small problems take many tiles."""
 
     # What a tile should come to. Smaller ones stay nearer the core, but lose more to the interpreter's lock.
@@ -30,7 +30,7 @@ class Limits:
     scratch: int = 2**22  # what it may grow to where a large matrix must be read again for each tile
 
 
-limits = Limits()
+limits = TileLimits()
 
 
 def tiles(shape: Shape, most: int, order: Sequence[int] | None = None) -> list[Tile]:

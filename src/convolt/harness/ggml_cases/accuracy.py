@@ -12,8 +12,8 @@ from convolt.errors import UnsupportedError
 from convolt.formats import codecs
 from convolt.formats.dtypes import F32
 from convolt.harness.ggml_cases.case import Case, require_holdable
-from convolt.harness.ggml_cases.operand import decoded, stored
 from convolt.harness.ggml_cases.references import FLOAT32_MAX, Array
+from convolt.harness.stored_values import decoded, stored
 
 # A mean hides one wrong element among millions. So no element may be off by more than this many times the
 # largest expected value times the root of the limit, which is far beyond what rounding does.

@@ -21,7 +21,7 @@ Data = Mapping[str, NDArray[Any]]  # each allocation's stored bytes, by name
 MAX_ELEMENTS = 2**29
 
 
-class Limits(NamedTuple):
+class ErrorLimits(NamedTuple):
     """The largest normalised mean squared error that passes: for us at each precision, and for ggml."""
 
     f32: float
@@ -83,8 +83,8 @@ class Case:
         return iter(())
 
     @property
-    def limits(self) -> Limits:
-        return Limits(1e-7, 1e-7, 1e-7)
+    def limits(self) -> ErrorLimits:
+        return ErrorLimits(1e-7, 1e-7, 1e-7)
 
     @property
     def flops(self) -> int:

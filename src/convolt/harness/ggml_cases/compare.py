@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from convolt.errors import FileError, UsageError
 from convolt.harness.ggml_cases.grammar import CASE, parse, read_lines
-from convolt.harness.ggml_cases.reports.base import markdown_table
-from convolt.harness.ggml_cases.results import JSON_FORMAT
+from convolt.harness.reporting import JSON_FORMAT, markdown_table
 from convolt.input_limits import CASE_LENGTH, LISTED_CASES
 
 _TIME = re.compile(r"\bruns\s*-\s*(\d+(?:\.\d+)?)\s*us/run")

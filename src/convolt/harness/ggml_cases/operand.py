@@ -14,6 +14,7 @@ from convolt.formats import codecs
 from convolt.formats.dtypes import I32, DType
 from convolt.graph.node import Shape
 from convolt.graph.view import dense_strides
+from convolt.harness.stored_values import stored
 
 Ne = tuple[int, int, int, int]  # ggml's sizes, fastest axis first
 IDENTITY: Ne = (0, 1, 2, 3)
@@ -118,21 +119,6 @@ def tensor(
     shape = tuple(ne[axis] for axis in reversed(order))
     whole = tuple(slice(0, size) for size in shape)
     return Operand(Allocation(name, dtype, shape, use, values), whole).permuted(order)
-
-
-def stored(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    if dtype.numpy is not None:
-        return values.astype(dtype.numpy, copy=False)
-    blocks = values.reshape(values.size // dtype.block_size, dtype.block_size)
-    return codecs.encode(blocks, dtype).reshape(dtype.byte_shape(values.shape))
-
-
-def decoded(data: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """Stored data as f32, which holds every float type's values exactly, or as i32."""
-    if dtype.numpy is not None:
-        return data if dtype == I32 else data.astype(np.float32, copy=False)
-    values = codecs.decode(data.reshape(data.size // dtype.block_bytes, dtype.block_bytes), dtype)
-    return values.reshape(*data.shape[:-1], data.shape[-1] // dtype.block_bytes * dtype.block_size)
 
 
 def _require_permutation(axes: Shape) -> None:

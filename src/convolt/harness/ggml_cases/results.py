@@ -6,13 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from convolt.harness.reporting import Status
 from convolt.harness.timing import Timing
 
 Mode = Literal["test", "perf", "support"]
-Status = Literal["ok", "unsupported", "fail", "crashed"]
-
-# Of the JSON lines that we write. Fields may be added under one version, but not changed or removed.
-JSON_FORMAT = 1
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from convolt.errors import FileError
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.reports import REPORTS
 from convolt.harness.ggml_cases.results import exit_status
-from convolt.harness.ggml_cases.sweep import Settings, Sweep
+from convolt.harness.ggml_cases.sweep import Sweep, SweepSettings
 from convolt.notices import notices
 
 
-def run(settings: Settings, cases: Sequence[Case], output: str = "console") -> int:
+def run(settings: SweepSettings, cases: Sequence[Case], output: str = "console") -> int:
     """Prints each result as soon as it and those before it are known."""
     if settings.dump:
         try:

@@ -17,19 +17,18 @@ from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.engines.base import EngineTarget
 from convolt.harness.ggml_cases.jobs import CaseJob, describe
 from convolt.harness.ggml_cases.results import Mode, Result
-from convolt.harness.worker import WorkerProcess
+from convolt.harness.worker import START_SECONDS, WorkerProcess
 from convolt.notices import notices
 
 MAX_DEFAULT_WORKERS = 12
 CASES_PER_WORKER = 24  # fewer are not worth a process
 BATCH_CASES = 16
-START_SECONDS = 120  # for opening a device, which in a checkout may mean building the kernels
 
 PeerName = Literal["ggml", "torch"]
 
 
 @dataclass(frozen=True)
-class Settings:
+class SweepSettings:
     mode: Mode
     target: EngineTarget
     precision: Precision | None = None
@@ -43,7 +42,7 @@ class Settings:
 class Sweep:
     """Entering it opens the device and the peers, in a worker."""
 
-    def __init__(self, settings: Settings, cases: Sequence[Case]) -> None:
+    def __init__(self, settings: SweepSettings, cases: Sequence[Case]) -> None:
         self.settings = settings
         self.cases = cases
         count = _worker_count(settings, len(cases))
@@ -155,7 +154,7 @@ class Sweep:
             return Result("crashed", f"{error} (seed {job.seed})")
 
 
-def _worker_count(settings: Settings, cases: int) -> int:
+def _worker_count(settings: SweepSettings, cases: int) -> int:
     if settings.mode == "perf":
         return 1
     if settings.workers or settings.mode == "support":

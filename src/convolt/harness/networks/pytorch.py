@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from convolt.backends.base import DeviceInfo, Precision
 from convolt.backends.cpu.threads import thread_count
 from convolt.errors import Error, UnsupportedError, UsageError
-from convolt.harness.ggml_cases.engines.base import EngineTarget
-from convolt.harness.ggml_cases.engines.torch import TorchEngine
+from convolt.harness.hardware import open_torch
 from convolt.harness.networks.catalogue import Network
 from convolt.harness.networks.references import Reference
 from convolt.harness.networks.results import PEER_ERROR_LIMIT, PeerResult, Times
@@ -179,7 +178,7 @@ def _seeded(network: Network, small: bool, folder: Path) -> Reference:
 def _same_hardware(ours: DeviceInfo) -> str:
     """PyTorch's name for our device, which becomes its current one."""
     try:
-        return TorchEngine(EngineTarget("torch", ours))._device
+        return open_torch(ours)[0]
     except UsageError as error:
         raise UnsupportedError(str(error)) from None
 

@@ -10,14 +10,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from convolt.backends.cpu.threads import thread_count
-from convolt.harness.ggml_cases.reports.base import one_line
-from convolt.harness.ggml_cases.results import JSON_FORMAT
 from convolt.harness.networks.results import Counts, NetworkResult, PeerResult, Times
 from convolt.harness.networks.trial import TrialPlan
+from convolt.harness.reporting import JSON_FORMAT, one_line
 from convolt.runtime.inspection.explanation import duration, size
 
 
-class Report:
+class NetworkReport:
     def __init__(self, plan: TrialPlan, versions: Mapping[str, str]) -> None:
         self._plan = plan
         self._versions = {**versions, "numpy": np.__version__}
@@ -32,7 +31,7 @@ class Report:
         print(f"\nProfile of {result.network}\n{result.profile}\n", file=sys.stderr, flush=True)
 
 
-class ConsoleReport(Report):
+class NetworkConsoleReport(NetworkReport):
     def opening(self) -> None:
         device = self._plan.device
         threads = f", {thread_count()} threads" if device.kind == "cpu" else ""
@@ -78,7 +77,7 @@ def _listed(versions: Mapping[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
-class JsonReport(Report):
+class NetworkJsonReport(NetworkReport):
     def network(self, result: NetworkResult) -> None:
         plan = self._plan
         record = {
@@ -126,4 +125,4 @@ def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-REPORTS: dict[str, type[Report]] = {"console": ConsoleReport, "json": JsonReport}
+REPORTS: dict[str, type[NetworkReport]] = {"console": NetworkConsoleReport, "json": NetworkJsonReport}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convolt.backends.base import Precision
-from convolt.harness.ggml_cases.results import Status
+from convolt.harness.reporting import Status
 from convolt.harness.timing import Timing
 from convolt.runtime.inspection.profile import Profile
 

@@ -14,14 +14,12 @@ from convolt.backends.base import DeviceInfo, Precision
 from convolt.backends.cpu.machine import memory_bytes
 from convolt.backends.cpu.threads import thread_count
 from convolt.errors import FileError, UsageError
-from convolt.harness.ggml_cases.engines.base import EngineTarget
-from convolt.harness.ggml_cases.jobs import describe
-from convolt.harness.ggml_cases.sweep import START_SECONDS
+from convolt.harness.hardware import describe_device
 from convolt.harness.networks.catalogue import Network
 from convolt.harness.networks.reports import REPORTS
 from convolt.harness.networks.results import NetworkResult
 from convolt.harness.networks.trial import Trial, TrialPlan
-from convolt.harness.worker import WorkerProcess
+from convolt.harness.worker import START_SECONDS, WorkerProcess
 from convolt.notices import notices
 
 _BYTES_PER_JOB = 8 * 2**30
@@ -29,7 +27,7 @@ _LACK_OF_MEMORY = re.compile(r"memory|alloc|are free|SIGKILL", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Settings:
+class NetworkSettings:
     device: str
     precision: Precision | None = None
     small: bool = False
@@ -40,7 +38,7 @@ class Settings:
     timeout: float = 300
 
 
-def run(settings: Settings, networks: Sequence[Network], output: str = "console") -> int:
+def run(settings: NetworkSettings, networks: Sequence[Network], output: str = "console") -> int:
     """Prints each network's result as soon as it is known."""
     if util.find_spec("torch") is None:
         raise UsageError("networks are checked against PyTorch: install it with `pip install torch`")
@@ -50,9 +48,7 @@ def run(settings: Settings, networks: Sequence[Network], output: str = "console"
         except OSError as error:
             raise FileError(f"cannot make the folder {settings.traces}: {error.strerror}") from None
     with contextlib.closing(WorkerProcess(settings.timeout)) as worker:
-        device, versions, _ = worker.call(
-            describe, EngineTarget("convolt", settings.device), grace=START_SECONDS
-        )
+        device, versions = worker.call(describe_device, settings.device, grace=START_SECONDS)
     plan = _plan(settings, device)
     report, statuses = REPORTS[output](plan, versions), set()
     report.opening()
@@ -70,7 +66,7 @@ def run(settings: Settings, networks: Sequence[Network], output: str = "console"
     return 1 if statuses & {"fail", "crashed"} else 0
 
 
-def _plan(settings: Settings, device: DeviceInfo) -> TrialPlan:
+def _plan(settings: NetworkSettings, device: DeviceInfo) -> TrialPlan:
     timed = settings.precision or ("f16" if device.matrix_size else "f32")
     checked: list[Precision] = [timed] if settings.precision else ["f32", "f16"]
     if device.kind == "cpu":  # it computes in f32 at either precision, and has nothing to compile

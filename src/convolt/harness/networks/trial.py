@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from convolt.backends.base import DeviceInfo, Precision
 from convolt.errors import Error, UnsupportedError
-from convolt.harness.ggml_cases.results import Status
 from convolt.harness.networks import pytorch
 from convolt.harness.networks.catalogue import Network
 from convolt.harness.networks.ours import Task
 from convolt.harness.networks.results import NetworkResult, PeerResult
+from convolt.harness.reporting import Status
 from convolt.harness.worker import Crash, WorkerProcess
 
 

@@ -24,22 +24,22 @@ MAX_ERROR = 1e-4  # mean squared, relative to the untuned result's; f16 operands
 _ROUNDS = 5
 
 
-class Trial(NamedTuple):
+class KernelTime(NamedTuple):
     kernel: str
     estimated_cycles: float
     microseconds: float | None  # None if its result differs from the untuned kernel's
 
 
-class Outcome(NamedTuple):
+class RaceResult(NamedTuple):
     key: str
-    trials: Sequence[Trial]  # the untuned choice first
+    trials: Sequence[KernelTime]  # the untuned choice first
 
     @property
-    def untuned(self) -> Trial:
+    def untuned(self) -> KernelTime:
         return self.trials[0]
 
     @property
-    def winner(self) -> Trial:
+    def winner(self) -> KernelTime:
         bar = WORTH_STORING * (self.untuned.microseconds or 0)
         faster = [trial for trial in self.trials if trial.microseconds and trial.microseconds < bar]
         return min(faster, key=lambda trial: trial.microseconds or 0, default=self.untuned)
@@ -56,7 +56,7 @@ def choices_made(device: GpuDevice) -> Iterator[dict[str, Choice]]:
         device.observer = None
 
 
-def tune(device: GpuDevice, choice: Choice) -> Outcome:
+def tune(device: GpuDevice, choice: Choice) -> RaceResult:
     """Runs each candidate on the same random operands, in turns, so that drifting clocks favour none."""
     contenders = dict(_contenders(choice))
     bench = Bench(device, choice.output, list(contenders.values()))
@@ -74,7 +74,9 @@ def tune(device: GpuDevice, choice: Choice) -> Outcome:
         for candidate, batch in batches.items():
             samples[candidate].append(bench.seconds(batch))
     times = {candidate: 1e6 * statistics.median(each) for candidate, each in samples.items()}
-    return Outcome(choice.key, [Trial(each.name, each.cycles, times.get(each)) for each in contenders])
+    return RaceResult(
+        choice.key, [KernelTime(each.name, each.cycles, times.get(each)) for each in contenders]
+    )
 
 
 def _contenders(choice: Choice) -> Iterator[tuple[Candidate, Sequence[Launch]]]:

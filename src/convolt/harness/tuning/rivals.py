@@ -14,7 +14,7 @@ from convolt.backends.base import Download, Launch, Place, Recording, Upload
 from convolt.backends.gpu.device import GpuDevice
 from convolt.formats.codecs.sampling import random_blocks
 from convolt.graph.view import Storage, View
-from convolt.harness.ggml_cases.operand import decoded
+from convolt.harness.stored_values import decoded
 from convolt.harness.timing import MAX_REPEATS
 
 _BATCH_SECONDS = 0.005

@@ -27,7 +27,8 @@ from convolt.harness.ggml_cases.engines.ggml_library import (
     TensorHead,
     matrix_cores,
 )
-from convolt.harness.ggml_cases.operand import Allocation, Operand, decoded
+from convolt.harness.ggml_cases.operand import Allocation, Operand
+from convolt.harness.stored_values import decoded
 from convolt.harness.timing import Repeater
 from convolt.runtime.inspection.measure import GUARD_BYTES, POISON
 

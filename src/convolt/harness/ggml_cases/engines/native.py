@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from importlib import metadata
 from typing import Any
 
 from convolt.backends.base import DeviceInfo, Precision
@@ -12,8 +11,9 @@ from convolt.harness.ggml_cases.accuracy import CaseProblem
 from convolt.harness.ggml_cases.case import Case, Data, require_holdable
 from convolt.harness.ggml_cases.engines.base import Description, Engine, EngineTarget, Output
 from convolt.harness.ggml_cases.graphs import case_graph
-from convolt.harness.ggml_cases.operand import decoded
 from convolt.harness.ggml_cases.references import Array
+from convolt.harness.hardware import own_versions
+from convolt.harness.stored_values import decoded
 from convolt.harness.timing import Repeater
 from convolt.runtime.devices import open_device
 from convolt.runtime.inspection.measure import Stopwatch, run_guarded
@@ -24,7 +24,7 @@ class NativeEngine(Engine):
     def __init__(self, target: EngineTarget) -> None:
         assert not isinstance(target.device, DeviceInfo)
         self._device = open_device(target.device) if isinstance(target.device, str) else target.device()
-        versions = {"convolt": _own_version(), "driver": self._device.info.driver}
+        versions = own_versions(self._device.info)
         self.description = Description(self._device.info, versions, ("f32", "f16"))
 
     def select(self, case: Case, precision: Precision | None) -> str:
@@ -55,10 +55,3 @@ class NativeEngine(Engine):
 
 def _values(output: Any, case: Case) -> Array:
     return decoded(output.data if isinstance(output, Quantized) else output, case.result().dtype)
-
-
-def _own_version() -> str:
-    try:
-        return metadata.version("convolt")
-    except metadata.PackageNotFoundError:
-        return "from source"

@@ -3,50 +3,27 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from convolt.backends.base import DeviceInfo, Precision
-from convolt.backends.cpu.threads import thread_count
-from convolt.errors import UnsupportedError, UsageError
+from convolt.errors import UnsupportedError
 from convolt.harness.ggml_cases.accuracy import CaseProblem
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.engines.base import Description, Engine, EngineTarget, Output
+from convolt.harness.hardware import open_torch
 from convolt.harness.timing import Repeater
 
 
 class TorchEngine(Engine):
     def __init__(self, target: EngineTarget) -> None:
         assert isinstance(target.device, DeviceInfo)
-        try:
-            import torch
-        except ImportError:
-            raise UsageError("PyTorch was not found: install it with `pip install torch`") from None
-        self._torch = torch
-        self._device = self._same_hardware(target.device)
-        torch.set_num_threads(thread_count())
-        versions = {"torch": str(torch.__version__)}
-        if self._device.startswith("cuda"):
-            torch.cuda.set_device(self._device)
-            torch.backends.cudnn.benchmark = True
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-            versions["cuDNN"] = str(torch.backends.cudnn.version())
+        self._device, versions = open_torch(target.device)
+        self._torch = importlib.import_module("torch")
         self.description = Description(target.device, versions, (None,))
-
-    def _same_hardware(self, ours: DeviceInfo) -> str:
-        cuda = self._torch.cuda
-        if ours.kind == "cpu":
-            return "cpu"
-        if ours.name.startswith("metal") and self._torch.backends.mps.is_available():
-            return "mps"
-        for index in range(cuda.device_count() if cuda.is_available() else 0):
-            if cuda.get_device_name(index).strip() == ours.description.strip():
-                return f"cuda:{index}"
-        raise UsageError(
-            f"this build of PyTorch cannot run on {ours.description}; see pytorch.org for others"
-        )
 
     def select(self, case: Case, precision: Precision | None) -> str:
         for operand in case.operands():

@@ -12,7 +12,7 @@ from typing import Any, Self
 from convolt.formats.dtypes import BF16, F16, F32, DType
 from convolt.graph.tensor import Tensor
 from convolt.harness.ggml_cases import references
-from convolt.harness.ggml_cases.case import Case, GgmlCall, Limits, require
+from convolt.harness.ggml_cases.case import Case, ErrorLimits, GgmlCall, require
 from convolt.harness.ggml_cases.operand import IDENTITY, Ne, Operand, tensor
 from convolt.harness.ggml_cases.references import Array, Window
 
@@ -26,8 +26,8 @@ class Convolution(Case):
     same_in_torch = True
 
     @property
-    def limits(self) -> Limits:
-        return Limits(1e-9, 1e-6, 5e-4)
+    def limits(self) -> ErrorLimits:
+        return ErrorLimits(1e-9, 1e-6, 5e-4)
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,8 @@ class Conv2dDepthwise(Convolution):
         return call("conv_2d_dw_direct", *operands, *ggml_geometry(self.window))
 
     @property
-    def limits(self) -> Limits:
-        return Limits(1e-9, 1e-7, 1e-7)
+    def limits(self) -> ErrorLimits:
+        return ErrorLimits(1e-9, 1e-7, 1e-7)
 
     @classmethod
     def sweep(cls) -> Iterator[Self]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from convolt.formats.dtypes import ALL, BF16, F16, F32, I32, DType, dtype_named
 from convolt.graph.tensor import Tensor
-from convolt.harness.ggml_cases.case import Case, GgmlCall, Limits, require
+from convolt.harness.ggml_cases.case import Case, ErrorLimits, GgmlCall, require
 from convolt.harness.ggml_cases.operand import Ne, Operand, tensor
 from convolt.harness.ggml_cases.references import Array
 
@@ -69,13 +69,13 @@ class Cpy(Case):
         return call("cpy", *operands, self.result())
 
     @property
-    def limits(self) -> Limits:
+    def limits(self) -> ErrorLimits:
         limit = 1e-6
         if self.type_src == self.type_dst:
             limit = 0
         elif self.type_dst.name in _ONE_CODE:
             limit = _ONE_CODE[self.type_dst.name] / max(self.result().size, 1)
-        return Limits(limit, limit, limit)
+        return ErrorLimits(limit, limit, limit)
 
     @property
     def pipeline_key(self) -> Hashable:

@@ -13,7 +13,7 @@ from convolt.formats.dtypes import ALL, BF16, F16, F32, I32, DType, dtype_named
 from convolt.graph.definitions.matrix import MatMul
 from convolt.graph.tensor import Tensor, apply
 from convolt.harness.ggml_cases import references
-from convolt.harness.ggml_cases.case import Case, GgmlCall, Limits, require
+from convolt.harness.ggml_cases.case import Case, ErrorLimits, GgmlCall, require
 from convolt.harness.ggml_cases.operand import IDENTITY, Ne, Operand, tensor
 from convolt.harness.ggml_cases.references import Array
 
@@ -83,8 +83,8 @@ class MulMat(Case):
         return functools.reduce(operator.add, [b @ a.mT for _ in range(self.o)])
 
     @property
-    def limits(self) -> Limits:
-        return Limits(1e-7, 1e-5, 5e-4)
+    def limits(self) -> ErrorLimits:
+        return ErrorLimits(1e-7, 1e-5, 5e-4)
 
     @property
     def flops(self) -> int:
@@ -150,8 +150,8 @@ class GetRows(Case):
         return call("get_rows", *operands)
 
     @property
-    def limits(self) -> Limits:
-        return Limits(0, 0, 1e-7) if self.type == I32 else super().limits
+    def limits(self) -> ErrorLimits:
+        return ErrorLimits(0, 0, 1e-7) if self.type == I32 else super().limits
 
     @property
     def pipeline_key(self) -> Hashable:

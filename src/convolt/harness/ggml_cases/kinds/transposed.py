@@ -10,7 +10,7 @@ from typing import Any, Self
 from convolt.formats.dtypes import F16, F32, DType
 from convolt.graph.tensor import Tensor
 from convolt.harness.ggml_cases import references
-from convolt.harness.ggml_cases.case import GgmlCall, Limits, require
+from convolt.harness.ggml_cases.case import ErrorLimits, GgmlCall, require
 from convolt.harness.ggml_cases.kinds.convolution import Convolution
 from convolt.harness.ggml_cases.operand import Ne, Operand, tensor
 from convolt.harness.ggml_cases.references import Array
@@ -46,8 +46,8 @@ class ConvTranspose1d(Convolution):
         return call("conv_transpose_1d", *operands, self.s0, self.p0, self.d0)
 
     @property
-    def limits(self) -> Limits:
-        return Limits(1e-9, 1e-7, 1e-7)
+    def limits(self) -> ErrorLimits:
+        return ErrorLimits(1e-9, 1e-7, 1e-7)
 
     @classmethod
     def sweep(cls) -> Iterator[Self]:

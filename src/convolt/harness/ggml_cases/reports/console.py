@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from convolt.harness.ggml_cases.case import Case
-from convolt.harness.ggml_cases.reports.base import Outcomes, Report, one_line
+from convolt.harness.ggml_cases.reports.base import CaseResults, Report
 from convolt.harness.ggml_cases.results import Result, exit_status
+from convolt.harness.reporting import one_line
 from convolt.harness.timing import Timing
 
 _GREEN, _RED = 32, 31
@@ -47,7 +48,7 @@ class ConsoleReport(Report):
         else:
             yield f"  {case}: {_coloured('SUPPORTED' if self.mode == 'support' else 'OK', _GREEN)}"
 
-    def closing(self, outcomes: Outcomes) -> Iterator[str]:
+    def closing(self, outcomes: CaseResults) -> Iterator[str]:
         counts = Counter(result.status for _, result in outcomes)
         if self.mode == "test":
             yield f"  {counts['ok']}/{counts.total() - counts['unsupported']} tests passed"
@@ -67,7 +68,7 @@ class ConsoleReport(Report):
         yield f"{int(passed)}/1 backends passed"
         yield verdict
 
-    def _against(self, peer: str, outcomes: Outcomes) -> Iterator[str]:
+    def _against(self, peer: str, outcomes: CaseResults) -> Iterator[str]:
         ratios = {
             case: theirs.microseconds / result.timing.microseconds
             for case, result in outcomes

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from convolt.formats.dtypes import ALL, DType
-from convolt.harness.ggml_cases.reports.base import Outcomes, Report, markdown_table
+from convolt.harness.ggml_cases.reports.base import CaseResults, Report
+from convolt.harness.reporting import markdown_table
 
 
 class MatrixReport(Report):
-    def closing(self, outcomes: Outcomes) -> Iterator[str]:
+    def closing(self, outcomes: CaseResults) -> Iterator[str]:
         answers: dict[tuple[str, DType], set[bool]] = defaultdict(set)
         for case, result in outcomes:
             for cell in case.matrix_cells:

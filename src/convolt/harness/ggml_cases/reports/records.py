@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from convolt.harness.ggml_cases.case import Case
-from convolt.harness.ggml_cases.reports.base import Report, one_line
-from convolt.harness.ggml_cases.results import JSON_FORMAT, Result
+from convolt.harness.ggml_cases.reports.base import Report
+from convolt.harness.ggml_cases.results import Result
+from convolt.harness.reporting import JSON_FORMAT, one_line
 
 _SQL_TYPES = {
     "test_time": "TEXT",

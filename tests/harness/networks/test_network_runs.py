@@ -10,7 +10,6 @@ import pytest
 
 from convolt.backends.cpu.machine import cpu_info
 from convolt.errors import UnsupportedError
-from convolt.harness.ggml_cases.engines.base import Description
 from convolt.harness.networks import catalogue, run, trial
 from convolt.harness.networks.pytorch import Prepared
 from convolt.harness.networks.results import Counts, PeerResult, Times
@@ -64,9 +63,9 @@ class ScriptedWorker:
 
     def call(self, function, *arguments, grace=0):
         match function.__name__, arguments:
-            case "describe", _:
+            case "describe_device", _:
                 gpu = replace(cpu_info(), name="vulkan:0", kind="discrete", matrix_size=16)
-                return Description(gpu, {"driver": "580"}, ())
+                return gpu, {"driver": "580"}
             case "prepare", (network, small, folder, *_):
                 step, subject = "reference", Subject(network, small, folder, "8x8", folder)
                 answer = Prepared(subject, {"torch": "2"}, ("torch_eager", "torch_cuda_graph"))

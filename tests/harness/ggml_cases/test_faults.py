@@ -6,13 +6,13 @@ import sqlite3
 
 import numpy as np
 import pytest
-from harness.faulty import DecliningDevice, Fault, FaultyDevice, MatrixDevice
+from harness.ggml_cases.faulty import DecliningDevice, Fault, FaultyDevice, MatrixDevice
 
 from convolt.harness.ggml_cases.engines.base import EngineTarget
 from convolt.harness.ggml_cases.grammar import parse
 from convolt.harness.ggml_cases.jobs import CaseJob
 from convolt.harness.ggml_cases.run import run
-from convolt.harness.ggml_cases.sweep import Settings, Sweep
+from convolt.harness.ggml_cases.sweep import Sweep, SweepSettings
 
 FAULTY = EngineTarget("convolt", FaultyDevice)
 MIXED = [fault.case for fault in (Fault.NONE, Fault.WRONG_VALUE, Fault.DECLINES, Fault.BUG)]
@@ -22,7 +22,7 @@ MIXED = [fault.case for fault in (Fault.NONE, Fault.WRONG_VALUE, Fault.DECLINES,
 def swept():
     """One sweep, with a sound case after every fault."""
     cases = [case for fault in Fault for case in (fault.case, Fault.NONE.case)]
-    with Sweep(Settings("test", FAULTY, seed=7, workers=1, timeout=3), cases) as sweep:
+    with Sweep(SweepSettings("test", FAULTY, seed=7, workers=1, timeout=3), cases) as sweep:
         outcomes = list(sweep.results())
     assert [case for case, _ in outcomes] == cases
     return [result for _, result in outcomes]
@@ -62,13 +62,13 @@ def test_several_workers_report_in_order():
     faults = [Fault.SEGFAULT, Fault.NONE, Fault.NAN, Fault.DECLINES]
     cases = [fault.case for fault in faults] * 10
     cases[4::4] = [Fault.NONE.case] * 9
-    with Sweep(Settings("test", FAULTY, workers=3), cases) as sweep:
+    with Sweep(SweepSettings("test", FAULTY, workers=3), cases) as sweep:
         statuses = [result.status for _, result in sweep.results()]
     assert statuses == ["crashed", "ok", "fail", "unsupported"] + ["ok", "ok", "fail", "unsupported"] * 9
 
 
 def test_outcomes_are_counted_apart(capsys):
-    assert run(Settings("test", FAULTY), MIXED) == 1
+    assert run(SweepSettings("test", FAULTY), MIXED) == 1
     lines = capsys.readouterr().out.splitlines()
     assert f"  {MIXED[0]}: OK" in lines
     assert f"  {MIXED[2]}: not supported [cpu]" in lines
@@ -87,7 +87,7 @@ def test_outcomes_are_counted_apart(capsys):
 
 
 def test_csv(capsys):
-    run(Settings("test", FAULTY), MIXED, "csv")
+    run(SweepSettings("test", FAULTY), MIXED, "csv")
     rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
     assert [f"{row['op_name']}({row['op_params']})" for row in rows] == list(map(str, MIXED))
     assert [(row["supported"], row["error_message"]) for row in rows] == [
@@ -99,7 +99,7 @@ def test_csv(capsys):
 
 
 def test_sql_loads_and_keeps_text_as_text(capsys):
-    run(Settings("perf", FAULTY), MIXED, "sql")
+    run(SweepSettings("perf", FAULTY), MIXED, "sql")
     database = sqlite3.connect(":memory:")
     database.executescript(capsys.readouterr().out)
     rows = database.execute("SELECT passed, time_us > 0, device_description FROM test_backend_ops").fetchall()
@@ -109,7 +109,7 @@ def test_sql_loads_and_keeps_text_as_text(capsys):
 
 
 def test_perf_reports_no_time_for_a_wrong_result(capsys):
-    assert run(Settings("perf", FAULTY), [Fault.WRONG_VALUE.case], "json") == 1
+    assert run(SweepSettings("perf", FAULTY), [Fault.WRONG_VALUE.case], "json") == 1
     record = json.loads(capsys.readouterr().out)
     assert (record["status"], record["time_us"]) == ("fail", None)
 
@@ -118,18 +118,18 @@ def test_a_device_that_declines_everything_does_not_pass(capsys):
     empty = parse(
         "IM2COL_3D(type_input=f32,type_kernel=f32,dst_type=f32,ne_input=[9,9,9,3],ne_kernel=[3,3,3,3],IC=3,v=1)"
     )
-    assert run(Settings("test", EngineTarget("convolt", DecliningDevice)), [Fault.NONE.case, empty]) == 2
+    assert run(SweepSettings("test", EngineTarget("convolt", DecliningDevice)), [Fault.NONE.case, empty]) == 2
     assert capsys.readouterr().out.endswith("FAIL\n")
 
 
 def test_perf_takes_f16_where_there_are_matrix_units():
     for asked, expected in (None, "f16"), ("f32", "f32"):
-        with Sweep(Settings("perf", EngineTarget("convolt", MatrixDevice), asked), MIXED) as sweep:
+        with Sweep(SweepSettings("perf", EngineTarget("convolt", MatrixDevice), asked), MIXED) as sweep:
             assert list(sweep.precisions) == [expected]
 
 
 def test_dump_saves_a_failing_case_alone(tmp_path, capsys):
-    run(Settings("test", FAULTY, "f32", dump=tmp_path / "new"), MIXED)
+    run(SweepSettings("test", FAULTY, "f32", dump=tmp_path / "new"), MIXED)
     (path,) = (tmp_path / "new").iterdir()
     assert str(path) in capsys.readouterr().out
     with np.load(path) as saved:
