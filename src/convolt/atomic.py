@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writes files so that they appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from convolt.errors import FileError
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Opens a hidden file beside `path`, which replaces `path` if the block ends without an error."""
     # Not from `tempfile`, whose files only their owner may read.
     partial = path.with_name(f".convolt-{os.urandom(8).hex()}.part")
     try:

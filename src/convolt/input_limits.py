@@ -1,8 +1,16 @@
-"""How much a file may ask of us. Each limit lies above real use; docs/input-limits.md says by how much."""
+"""Limits on the size of input files. Each lies above real use; docs/input-limits.md says by how much."""
 
 from __future__ import annotations
 
+import io
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
 from convolt.errors import FileError
+
+_CHUNK_BYTES = 2**20
 
 
 class Limit:
@@ -18,6 +26,24 @@ class Limit:
 
     def exceeded_by(self, subject: object) -> FileError:
         return FileError(f"{subject} is over the limit of {self}")
+
+    def read_file(self, path: Path) -> bytes:
+        """Reads a whole file, unless it has more bytes than this limit allows."""
+        try:
+            with path.open("rb") as file:
+                return self.read_stream(file, path)
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+
+    def read_stream(self, file: IO[bytes], subject: object) -> bytes:
+        """Reads an open file or a pipe to its end, unless it has more bytes than this limit allows."""
+        with suppress(OSError):
+            self.check(os.fstat(file.fileno()).st_size, subject)
+        data = io.BytesIO()
+        while chunk := file.read(_CHUNK_BYTES):
+            self.check(data.tell() + len(chunk), subject)
+            data.write(chunk)
+        return data.getvalue()
 
 
 PICTURE_PIXELS = Limit(500_000_000, "pixels")

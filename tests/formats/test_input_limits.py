@@ -23,7 +23,7 @@ from support.gguf_writing import write_gguf
 
 import convolt
 from convolt import input_limits as limits
-from convolt.formats.text import read_json, text_of
+from convolt.formats.json_file import read_json
 from convolt.formats.weight_files import read_checkpoint
 from convolt.harness.ggml_cases.compare import read_run
 from convolt.harness.ggml_cases.selection import select_cases
@@ -169,7 +169,7 @@ def test_a_file_that_is_too_large(tmp_path, limit, name, start, read):
 
 def test_a_pipe_that_is_too_long():
     with pytest.raises(convolt.FileError, match="the pipe is over the limit of 9 bytes"):
-        text_of(io.BytesIO(bytes(10)), limits.Limit(9, "bytes"), "the pipe")
+        limits.Limit(9, "bytes").read_stream(io.BytesIO(bytes(10)), "the pipe")
 
 
 @pytest.fixture(params=[".gguf", ".safetensors", ".pth"])

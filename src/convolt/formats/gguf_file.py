@@ -9,16 +9,21 @@ import math
 import mmap
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import FileError
+from convolt.formats.checkpoint import Checkpoint, StoredTensor
 from convolt.formats.dtypes import ALL, DType, dtype_named
+from convolt.formats.held_file import HeldFile
 from convolt.formats.quantized import Quantized
 from convolt.input_limits import AXES, HEADER_BYTES, HEADER_VALUES, NAME_LENGTH, NESTING, TENSORS, Limit
 
@@ -39,7 +44,7 @@ _STRING, _ARRAY = 8, 9
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GGUFFile:
-    """Metadata as Python numbers, strings and lists, and tensors by name; both in the file's order."""
+    """A GGUF file's metadata, as Python numbers, strings and lists, and its tensors, in the file's order."""
 
     metadata: dict[str, Any]
     tensors: dict[str, NDArray[Any] | Quantized]
@@ -54,11 +59,39 @@ def read_gguf(path: str | os.PathLike[str]) -> GGUFFile:
     Tensors are read-only views of the memory-mapped file: NumPy arrays, or `Quantized`s for the types
     that NumPy lacks. Shapes are in NumPy's order, the reverse of ggml's.
     """
+    with _errors_naming(path), HeldFile(Path(path)) as file:
+        buffer = _mapped(file)
+        metadata, entries, data_start = _read_header(buffer)
+    data = np.frombuffer(buffer, np.uint8)[data_start:]
+    return GGUFFile(
+        metadata, {entry.name: _typed(entry, data[entry.offset : entry.end]) for entry in entries}
+    )
+
+
+def read_gguf_checkpoint(path: Path) -> Checkpoint:
+    """Opens a GGUF file without keeping it mapped: each tensor is copied out of the file when it is read."""
+    with _errors_naming(path), _mapped(file := HeldFile(path)) as buffer:
+        metadata, entries, data_start = _read_header(buffer)
+
+    def read(entry: _Entry) -> NDArray[Any] | Quantized:
+        nbytes = entry.end - entry.offset
+        offset = data_start + entry.offset if nbytes else 0  # an empty tensor's offset was never checked
+        return _typed(entry, file.array(offset, nbytes, np.uint8, f"tensor {entry.name!r}"))
+
+    tensors = {entry.name: StoredTensor(entry.shape, partial(read, entry)) for entry in entries}
+    return Checkpoint(path, tensors, metadata=metadata, has_ggml_shapes=True)
+
+
+def _mapped(file: HeldFile) -> mmap.mmap:
+    if file.read(4) != b"GGUF":
+        raise FileError("not a GGUF file: it does not start with the letters GGUF")
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@contextmanager
+def _errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        with Path(path).open("rb") as file:
-            if file.read(4) != b"GGUF":
-                raise FileError("not a GGUF file: it does not start with the letters GGUF")
-            return _parse(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        yield
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
     except FileError as error:
@@ -77,6 +110,12 @@ class _Entry:
     @property
     def end(self) -> int:
         return self.offset + self.dtype.nbytes(math.prod(self.shape))
+
+
+class _Header(NamedTuple):
+    metadata: dict[str, Any]
+    entries: list[_Entry]
+    data_start: int  # where the tensors' bytes begin in the file
 
 
 class _Cursor:
@@ -128,7 +167,7 @@ class _Cursor:
         return [self.values(self.unsigned(4), self.unsigned(8), depth + 1) for _ in range(count)]
 
 
-def _parse(buffer: mmap.mmap) -> GGUFFile:
+def _read_header(buffer: mmap.mmap) -> _Header:
     cursor = _Cursor(buffer, position=4)
     _require_known_version(cursor.unsigned(4))
     tensor_count, key_count = cursor.count(TENSORS), cursor.count(HEADER_VALUES)
@@ -138,12 +177,13 @@ def _parse(buffer: mmap.mmap) -> GGUFFile:
     alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment < 1 or alignment.bit_count() != 1:
         raise FileError(f"general.alignment must be a power of two, not {alignment!r:.40}")
-    data = np.frombuffer(buffer, np.uint8)[_round_up(cursor.position, alignment) :]
+    data_start = _round_up(cursor.position, alignment)
+    data_size = max(len(buffer) - data_start, 0)
 
-    if _uses_old_q2_0(entries, data.size, alignment):
+    if _uses_old_q2_0(entries, data_size, alignment):
         entries = [replace(entry, dtype=_PQ2_0) if entry.dtype is _Q2_0 else entry for entry in entries]
-    _check_placement(entries, data.size, alignment)
-    return GGUFFile(metadata, {entry.name: _view(entry, data) for entry in entries})
+    _check_placement(entries, data_size, alignment)
+    return _Header(metadata, entries, data_start)
 
 
 def _require_known_version(version: int) -> None:
@@ -217,8 +257,7 @@ def _check_placement(entries: list[_Entry], data_size: int, alignment: int) -> N
             raise FileError(f"damaged: tensors {first.name!r} and {second.name!r} overlap")
 
 
-def _view(entry: _Entry, data: NDArray[np.uint8]) -> NDArray[Any] | Quantized:
-    raw = data[entry.offset : entry.end]
+def _typed(entry: _Entry, raw: NDArray[np.uint8]) -> NDArray[Any] | Quantized:
     if entry.dtype.numpy is None:
         return Quantized(raw, entry.dtype, entry.shape)
     return raw.view(entry.dtype.numpy).reshape(entry.shape)

@@ -1,8 +1,7 @@
-"""Writes GGUF files. The `gguf` package's writer does not know q2_0, pq2_0 and ptq1_0."""
+"""Writes GGUF files with the `gguf` package."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -11,9 +10,7 @@ from numpy.typing import NDArray
 
 from convolt.formats.dtypes import DType
 
-_VERSION = 3
-_ALIGNMENT = 32  # GGUF's default
-_UINT32, _STRING = 4, 8
+_ARCHITECTURE_KEY = "general.architecture"
 
 
 def write_gguf(
@@ -21,29 +18,27 @@ def write_gguf(
     metadata: Mapping[str, str | int],
     tensors: Mapping[str, tuple[NDArray[Any], tuple[int, ...], DType]],
 ) -> None:
-    """Each tensor is its dense data, its shape in NumPy's order and its type."""
-    header = bytearray(struct.pack("<4sIQQ", b"GGUF", _VERSION, len(tensors), len(metadata)))
+    """Writes `metadata`, which must name the architecture, and then the tensors.
+
+    Each tensor is given as its dense data, its shape in NumPy's order and its type.
+    """
+    import gguf
+
+    writer: Any = gguf.GGUFWriter(None, str(metadata[_ARCHITECTURE_KEY]))
     for key, value in metadata.items():
-        header += _string(key)
-        if isinstance(value, str):
-            header += struct.pack("<I", _STRING) + _string(value)
-        else:
-            header += struct.pack("<II", _UINT32, value)
-    offset = 0
+        if key != _ARCHITECTURE_KEY:
+            kind = gguf.GGUFValueType.STRING if isinstance(value, str) else gguf.GGUFValueType.UINT32
+            writer.add_key_value(key, value, kind)
     for name, (data, shape, dtype) in tensors.items():
-        header += _string(name)
-        header += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], dtype.gguf_id, offset)
-        offset += data.nbytes + len(_padding(data.nbytes))
-    file.write(header + _padding(len(header)))
+        # Told of uint8 data, the package would look the type up, and it lacks q2_0, pq2_0 and ptq1_0.
+        writer.add_tensor_info(name, shape, np.dtype(np.void), data.nbytes, raw_dtype=dtype.gguf_id)
+
+    writer.fout, writer.state = [file], gguf.WriterState.EMPTY  # in place of a file that it opens by name
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.write_padding(file, file.tell())
     for data, _, _ in tensors.values():
+        # The package's own call goes through `ndarray.tofile`, whose error does not say that a disk is full.
         file.write(data.reshape(-1).view(np.uint8).data)
-        file.write(_padding(data.nbytes))
-
-
-def _string(text: str) -> bytes:
-    encoded = text.encode()
-    return struct.pack("<Q", len(encoded)) + encoded
-
-
-def _padding(size: int) -> bytes:
-    return bytes(-size % _ALIGNMENT)
+        writer.write_padding(file, data.nbytes)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import io
+import json
 import math
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convolt.errors import FileError
-from convolt.formats.checkpoint import Checkpoint
-from convolt.formats.text import read_text
+from convolt.formats.checkpoint import Checkpoint, Layer, StoredTensor
+from convolt.formats.held_file import HeldFile
 from convolt.input_limits import NAME_LENGTH, PARAM_BYTES
 
 _MAGIC = "7767517"
@@ -34,27 +34,8 @@ _WEIGHTLESS = {
 }
 
 
-@dataclass(frozen=True)
-class Layer:
-    kind: str
-    name: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    settings: dict[int, tuple[float, ...]]
-    weights: list[NDArray[Any]] = field(default_factory=list)  # flat
-
-    def number(self, key: int, default: float = 0) -> float:
-        return (self.settings.get(key) or (default,))[0]
-
-    def integer(self, key: int, default: int = 0) -> int:
-        return int(self.number(key, default))
-
-    def __str__(self) -> str:
-        return f"layer {self.name!r} ({self.kind})"
-
-
 def read_ncnn(path: Path) -> Checkpoint:
-    """Takes either file of the pair."""
+    """Reads a model, given the path of either its .param or its .bin file."""
     param_path, bin_path = _partner(path, ".param"), _partner(path, ".bin")
     layers = _read_layers(param_path)
     for layer in layers:
@@ -83,7 +64,8 @@ def _partner(path: Path, suffix: str) -> Path:
 
 
 def _read_layers(path: Path) -> list[Layer]:
-    text = read_text(path, PARAM_BYTES).read().rstrip("\x1a")
+    data = PARAM_BYTES.read_file(path)
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read().rstrip("\x1a")
     lines = [(number, line.split()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if len(lines) < 2 or lines[0][1] != [_MAGIC]:
         raise FileError(f"{path} is not an ncnn .param file, which starts with {_MAGIC} and a layer count")
@@ -127,20 +109,22 @@ def _parse_setting(word: str) -> tuple[int, tuple[float, ...]]:
 
 
 class _WeightStream:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._size = self.remaining = path.stat().st_size
+    """Walks through a .bin file, and finds where each layer's weights lie."""
 
-    def take(self, layer: Layer, count: int, dtype: str = "<f4") -> NDArray[Any]:
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, HeldFile(path)
+        self.remaining = self._file.size
+
+    def take(self, layer: Layer, count: int, dtype: str = "<f4") -> StoredTensor:
         padded_bytes = -(-count * np.dtype(dtype).itemsize // 4) * 4
         if not 0 < padded_bytes <= self.remaining:
             raise FileError(f"{self._path} is cut short or for another .param: it has no weights for {layer}")
-        values = np.fromfile(self._path, dtype, count, offset=self._size - self.remaining)
+        offset = self._file.size - self.remaining
         self.remaining -= padded_bytes
-        return values
+        return StoredTensor((count,), partial(self._file.array, offset, count, dtype, str(layer)))
 
-    def tagged(self, layer: Layer, count: int) -> NDArray[Any]:
-        tag = int(self.take(layer, 1, "<u4")[0])
+    def tagged(self, layer: Layer, count: int) -> StoredTensor:
+        tag = int(np.asarray(self.take(layer, 1, "<u4").read())[0])
         if tag not in _TYPE_OF_TAG:
             raise FileError(f"{self._path} is 8-bit or for another .param: {layer} has no f32 or f16 weights")
         return self.take(layer, count, _TYPE_OF_TAG[tag])

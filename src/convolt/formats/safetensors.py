@@ -1,32 +1,87 @@
-"""safetensors files: the header's length, a JSON header, then the tensors' bytes.
-
-The `safetensors` package gives NumPy no bf16, and does not say which tensor a short file lacks.
-"""
+"""Reads safetensors files, which hold the header's length, a JSON header, and then the tensors' bytes."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import FileError
 from convolt.formats.checkpoint import Checkpoint, StoredTensor, check_entry, is_size
-from convolt.formats.text import parse_json
+from convolt.formats.held_file import HeldFile
+from convolt.formats.json_file import parse_json
 from convolt.input_limits import JSON_BYTES, TENSORS
 
-_FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_FLOATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_ITEM_BYTES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
+
+
+class _Entry(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int]
+    fetch: Callable[[], NDArray[Any]]  # gives the values in their stored type
 
 
 def read_safetensors(path: Path) -> Checkpoint:
-    file_bytes = path.stat().st_size
-    header, data_start = _read_header(path, file_bytes)
+    from safetensors import SafetensorError, safe_open
+
+    header_bytes = _header_length(path)
+    try:
+        file: Any = safe_open(path, "numpy", backend="pread")  # holds the file open, and maps none of it
+    except SafetensorError:
+        entries = _irregular_entries(HeldFile(path), header_bytes)
+    else:
+        entries = _entries(file, path)
+    tensors = {}
+    for entry in entries:
+        check_entry(path, entry.name, len(entry.shape))
+        tensors[entry.name] = StoredTensor(tuple(entry.shape), partial(_read_tensor, path, entry))
+    return Checkpoint(path, tensors)
+
+
+def _header_length(path: Path) -> int:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if not length or file.read(1) not in (b"{", b" "):
+            raise FileError(f"{path} is not a safetensors file")
+    JSON_BYTES.check(length, f"the header of {path}")
+    if 8 + length > path.stat().st_size:
+        raise FileError(f"{path} is cut short: it ends inside its header")
+    return length
+
+
+def _entries(file: Any, path: Path) -> Iterator[_Entry]:
+    names = file.offset_keys()
+    TENSORS.check(len(names), path)
+    for name in names:
+        stored = file.get_slice(name)
+        yield _Entry(name, stored.get_dtype(), stored.get_shape(), partial(file.get_tensor, name))
+
+
+def _irregular_entries(file: HeldFile, header_bytes: int) -> Iterator[_Entry]:
+    """Lists the tensors of a file that the package refuses, or raises an error that names the damaged one.
+
+    The package also refuses files whose tensors are all whole: those with padding between or after them, with
+    metadata that is not text, or with a type that it does not know.
+    """
+    path, data_start = file.path, 8 + header_bytes
+    try:
+        header = parse_json(
+            file.array(8, header_bytes, np.uint8, "its header").tobytes(), f"the header of {path}"
+        )
+    except ValueError:
+        header = None
+    if not isinstance(header, dict):
+        raise FileError(f"{path} is not a safetensors file: its header is no JSON object")
     header.pop("__metadata__", None)
     TENSORS.check(len(header), path)
-    tensors, claimed_bytes = {}, 0
+    claimed_bytes = 0
     for name, entry in header.items():
         check_entry(path, name)
         match entry:
@@ -34,43 +89,34 @@ def read_safetensors(path: Path) -> Checkpoint:
                 all(map(is_size, (*shape, start, stop))) and start <= stop
             ):
                 check_entry(path, name, len(shape))
-                claimed_bytes += stop - start
-                if data_start + stop > file_bytes:
-                    raise FileError(f"{path} is cut short: it ends before tensor {name!r} does")
-                if dtype in _FLOATS and stop - start != math.prod(shape) * np.dtype(_FLOATS[dtype]).itemsize:
-                    raise FileError(f"{path} is damaged: the bytes of tensor {name!r} do not fit its shape")
-                read = partial(_read_tensor, path, name, dtype, shape, data_start + start)
-                tensors[name] = StoredTensor(tuple(shape), read)
             case _:
                 raise FileError(f"{path} is damaged: the header entry of tensor {name!r} is malformed")
-    if data_start + claimed_bytes > file_bytes:
+        count, subject = math.prod(shape), f"tensor {name!r}"
+        if data_start + stop > file.size:
+            raise FileError(f"{path} is cut short: it ends before {subject} does")
+        if dtype in _FLOATS and stop - start != count * _ITEM_BYTES[dtype]:
+            raise FileError(f"{path} is damaged: the bytes of {subject} do not fit its shape")
+        claimed_bytes += stop - start
+        yield _Entry(
+            name,
+            dtype,
+            shape,
+            partial(file.array, data_start + start, count, _FLOATS.get(dtype, np.void), subject),
+        )
+    if data_start + claimed_bytes > file.size:
         raise FileError(f"{path} is damaged: its tensors overlap")
-    return Checkpoint(path, tensors)
 
 
-def _read_header(path: Path, file_bytes: int) -> tuple[dict[str, Any], int]:
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        if not length or file.peek(1)[:1] not in (b"{", b" "):
-            raise FileError(f"{path} is not a safetensors file")
-        JSON_BYTES.check(length, f"the header of {path}")
-        if 8 + length > file_bytes:
-            raise FileError(f"{path} is cut short: it ends inside its header")
-        try:
-            header = parse_json(file.read(length), f"the header of {path}")
-        except ValueError:
-            header = None
-    if not isinstance(header, dict):
-        raise FileError(f"{path} is not a safetensors file: its header is no JSON object")
-    return header, 8 + length
+def _read_tensor(path: Path, entry: _Entry) -> NDArray[Any]:
+    from safetensors import SafetensorError
 
-
-def _read_tensor(path: Path, name: str, dtype: str, shape: list[int], offset: int) -> NDArray[Any]:
+    name, dtype, shape, fetch = entry
     if dtype not in _FLOATS:
         raise FileError(f"{path}: tensor {name!r} has type {dtype!r:.80}, not one of {', '.join(_FLOATS)}")
+    if dtype == "BF16":
+        import ml_dtypes  # noqa: F401 (importing it teaches NumPy the type "bfloat16")
     try:
-        values = np.fromfile(path, _FLOATS[dtype], math.prod(shape), offset=offset).reshape(shape)
-    except (OSError, ValueError) as error:
+        values = fetch().reshape(shape)
+    except (SafetensorError, ValueError) as error:
         raise FileError(f"{path}: cannot read tensor {name!r}: {error}") from error
-    # A bf16 is the upper half of an f32.
-    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "BF16" else values
+    return values.astype(np.float32) if dtype == "BF16" else values

@@ -1,4 +1,4 @@
-"""A checkpoint in several files, with a JSON index that says which holds each tensor."""
+"""Reads a checkpoint that is split into shards, with a JSON index that says which holds each tensor."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from pathlib import Path
 
 from convolt.errors import FileError
 from convolt.formats.checkpoint import Checkpoint, StoredTensor
-from convolt.formats.text import read_json
+from convolt.formats.json_file import read_json
 from convolt.input_limits import NAME_LENGTH, TENSORS
 
 INDEX_SUFFIX = ".index.json"
 
 
 def shard_names(index: Path) -> dict[str, str]:
-    """For each tensor, the name of its file."""
+    """Reads an index, and gives the name of the file that holds each tensor."""
     match read_json(index):
         case {"weight_map": dict(files)} if all(isinstance(name, str) for name in files.values()):
             TENSORS.check(len(files), index)

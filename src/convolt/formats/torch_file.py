@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from convolt.errors import FileError
 from convolt.formats.checkpoint import Checkpoint, StoredTensor, check_entry, is_size
+from convolt.formats.held_file import HeldFile
 from convolt.formats.inert_pickle import Call, Reference, read_pickle
 from convolt.formats.quantized import Quantized
 from convolt.input_limits import EXPANSION, HEADER_BYTES, NAME_LENGTH, NESTING, TENSORS
@@ -48,8 +49,9 @@ def read_torch(path: Path) -> Checkpoint:
     if not is_torch_file(path):
         raise FileError(f"{path} is not a PyTorch file")
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            views, read_storage = (_open_zip if data[:4] == _ZIP_MAGIC else _open_legacy)(path, data)
+        file = HeldFile(path)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            views, read_storage = (_open_zip if data[:4] == _ZIP_MAGIC else _open_legacy)(file, data)
             # Any number of tensors may share a storage, and each is read as a copy.
             _check_expansion(path, sum(view.nbytes for view in views), len(data))
     except FileError:
@@ -71,7 +73,7 @@ class _Storage(NamedTuple):
 
 
 class _View(NamedTuple):
-    """A tensor. Its offset and strides count elements."""
+    """Where a tensor lies in its storage. The offset and the strides count elements."""
 
     name: str
     storage: _Storage
@@ -84,17 +86,18 @@ class _View(NamedTuple):
         return self.storage._replace(length=min(math.prod(self.shape), self.storage.length)).nbytes
 
 
-_ReadStorage = Callable[[_Storage], bytes]
+_ReadStorage = Callable[[_Storage], bytes | memoryview]
 
 
 def _check_expansion(path: Path, nbytes: int, file_bytes: int) -> None:
     EXPANSION.check(nbytes // max(file_bytes, _SMALL_FILE_BYTES), f"{path}, unpacked,")
 
 
-def _open_zip(path: Path, data: mmap.mmap) -> tuple[list[_View], _ReadStorage]:
-    if not zipfile.is_zipfile(path):
+def _open_zip(file: HeldFile, data: mmap.mmap) -> tuple[list[_View], _ReadStorage]:
+    path = file.path
+    if not zipfile.is_zipfile(file):
         raise FileError(f"{path} is cut short: it ends {_end_of_cut_zip(path, data)}")
-    archive = zipfile.ZipFile(path)  # it closes itself once the tensors are dropped
+    archive = zipfile.ZipFile(file)
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries:
         raise FileError(f"{path} is a zip archive, but not a PyTorch file")
@@ -118,7 +121,10 @@ def _open_zip(path: Path, data: mmap.mmap) -> tuple[list[_View], _ReadStorage]:
 
 
 def _end_of_cut_zip(path: Path, data: mmap.mmap) -> str:
-    """An archive's directory is at its end. But the pickle comes first, and each entry bears its name."""
+    """Says at which tensor a truncated archive ends.
+
+    Its directory, which was at the end, is lost. But the pickle comes first, and each entry bears its name.
+    """
     data.seek(30 + int.from_bytes(data[26:28], "little") + int.from_bytes(data[28:30], "little"))
     views = _views(path, read_pickle(data, path))
     data.seek(0)
@@ -127,7 +133,8 @@ def _end_of_cut_zip(path: Path, data: mmap.mmap) -> str:
     return next((f"at tensor {name!r}" for name in last), "before its directory")
 
 
-def _open_legacy(path: Path, data: mmap.mmap) -> tuple[list[_View], _ReadStorage]:
+def _open_legacy(file: HeldFile, data: mmap.mmap) -> tuple[list[_View], _ReadStorage]:
+    path = file.path
     for _ in ("magic number", "version", "facts about the machine"):
         read_pickle(data, path)
     references: list[Reference] = []
@@ -147,11 +154,9 @@ def _open_legacy(path: Path, data: mmap.mmap) -> tuple[list[_View], _ReadStorage
         first = next(missing[key] for key in keys if key in missing)
         raise FileError(f"{path} is cut short: it ends before tensor {first!r} does")
 
-    def read_storage(storage: _Storage) -> bytes:
+    def read_storage(storage: _Storage) -> memoryview:
         start, stop = spans[storage.key]
-        with path.open("rb") as reopened:
-            reopened.seek(start)
-            return reopened.read(stop - start)
+        return file.array(start, stop - start, np.uint8, "the tensor").data
 
     return views, read_storage
 

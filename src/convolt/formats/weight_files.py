@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from convolt.errors import FileError
-from convolt.formats.checkpoint import Checkpoint, StoredTensor
-from convolt.formats.gguf_file import read_gguf
+from convolt.formats.checkpoint import Checkpoint
+from convolt.formats.gguf_file import read_gguf_checkpoint
 from convolt.formats.ncnn import read_ncnn
 from convolt.formats.safetensors import read_safetensors
 from convolt.formats.shards import INDEX_SUFFIX, read_shards
@@ -18,23 +18,14 @@ from convolt.formats.torch_file import is_torch_file, read_torch
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=\.\w+$)")
 
 
-def _read_gguf(path: Path) -> Checkpoint:
-    file = read_gguf(path)
-    tensors = {
-        name: StoredTensor(tensor.shape, partial(file.tensors.__getitem__, name))
-        for name, tensor in file.tensors.items()
-    }
-    return Checkpoint(path, tensors, metadata=file.metadata, has_ggml_shapes=True)
-
-
 def _read_bin(path: Path) -> Checkpoint:
-    """Both transformers and ncnn use this suffix."""
+    """Reads a .bin file, which is PyTorch's if transformers saved it, and otherwise ncnn's."""
     return read_torch(path) if is_torch_file(path) else read_ncnn(path)
 
 
 READERS: dict[str, Callable[[Path], Checkpoint]] = {
     ".safetensors": read_safetensors,
-    ".gguf": _read_gguf,
+    ".gguf": read_gguf_checkpoint,
     ".pth": read_torch,
     ".pt": read_torch,
     ".ckpt": read_torch,
@@ -44,7 +35,7 @@ READERS: dict[str, Callable[[Path], Checkpoint]] = {
 
 
 def whole_of(path: Path) -> Path:
-    """The index that a shard belongs to. Any other file is a whole itself."""
+    """Gives the index of shards if `path` is one of its shards, and otherwise `path` itself."""
     index = path.with_name(_SHARD_NUMBER.sub("", path.name) + INDEX_SUFFIX)
     return index if _SHARD_NUMBER.search(path.name) and index.exists() else path
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from convolt.errors import FileError
 from convolt.formats.checkpoint import Checkpoint, StoredTensor
+from convolt.formats.json_file import read_json
 from convolt.formats.quantized import Quantized
-from convolt.formats.text import read_json
 from convolt.formats.weight_files import read_checkpoint
 
 # What training code wraps a network in. Of BasicSR's two copies, the averaged one is the better.

@@ -16,7 +16,7 @@ from convolt.backends.base import Precision
 from convolt.errors import FileError, UsageError
 from convolt.formats.gguf_file import GGUFFile, read_gguf
 from convolt.formats.gguf_writer import write_gguf
-from convolt.formats.text import parse_json
+from convolt.formats.json_file import parse_json
 from convolt.graph.host_array import HostArray, host_array
 from convolt.graph.node import Graph
 from convolt.graph.stored.nodes import Json, Weights, decode_graph, encode_graph

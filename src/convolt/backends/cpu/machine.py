@@ -1,4 +1,4 @@
-"""What `convolt devices` says of the CPU, found without starting a process."""
+"""Finds the CPU's name and the size of its memory, without starting a process."""
 
 from __future__ import annotations
 
@@ -35,8 +35,7 @@ def processor_name() -> str:
 
 
 def memory_bytes() -> int:
-    """The machine's physical memory, or 0 where the system does not tell."""
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, OSError, ValueError):
-        return 0
+    """Gives the size of the machine's physical memory."""
+    import psutil
+
+    return int(psutil.virtual_memory().total)

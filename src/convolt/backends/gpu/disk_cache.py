@@ -1,4 +1,4 @@
-"""Compiled pipelines on disk, one file each. A cache that is damaged or read-only only costs time."""
+"""Keeps compiled pipelines on disk, one file each. A cache that is damaged or read-only only costs time."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from pathlib import Path
 
 import platformdirs
 
+from convolt.atomic import atomic_file
+from convolt.errors import FileError
+
 MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = 32
 _PRUNINGS_PER_FILL = 16
 
 
 class DiskCache:
-    """Each file starts with a hash of its key and content, so no foreign or damaged bytes reach a driver."""
+    """Stores bytes by key. Each file starts with a hash of both, so no damaged bytes reach a driver."""
 
     def __init__(self) -> None:
         root = os.environ.get("CONVOLT_CACHE_DIR") or platformdirs.user_cache_dir("convolt")
@@ -33,12 +36,10 @@ class DiskCache:
         return content if stored[:_DIGEST_BYTES] == hashlib.sha256(key + content).digest() else None
 
     def store(self, key: bytes, content: bytes) -> None:
-        path = self._path(key)
-        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, FileError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(hashlib.sha256(key + content).digest() + content)
-            partial.replace(path)
+            with atomic_file(self._path(key)) as file:
+                file.write(hashlib.sha256(key + content).digest() + content)
             with self._pruning:
                 self._room -= _DIGEST_BYTES + len(content)
                 if self._room < 0:

@@ -1,9 +1,11 @@
-"""Reading case strings: one, a list of them, or a log that holds some."""
+"""Parses ggml's case strings, and reads the lists and logs that hold them."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import io
+import json
 import re
 import sys
 import types
@@ -14,7 +16,6 @@ from typing import Any, Literal
 
 from convolt.errors import FileError, UsageError
 from convolt.formats.dtypes import DType, dtype_named
-from convolt.formats.text import read_text, text_of
 from convolt.harness.ggml_cases.case import Case, require
 from convolt.harness.ggml_cases.graphs import case_graph
 from convolt.harness.ggml_cases.kinds import KINDS, OPS
@@ -26,7 +27,7 @@ _COLOUR = re.compile(r"(?:\x1b|\u241b|\ufffd|\^\[|\\033|\\e)?\[[0-9;]*m")
 
 
 def parse(text: str) -> Case:
-    """Raises `UsageError` unless `text` is a case whose shapes and types fit together."""
+    """Parses one case string. It raises `UsageError` unless the shapes and types fit together."""
     if len(text) > CASE_LENGTH.most:
         raise UsageError(f"{text[:40]!r}... is over the limit of {CASE_LENGTH}")
     try:
@@ -47,13 +48,15 @@ def op_named(name: str) -> str:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """A list or log without its colours, however a shell or an editor saved it. `-` is standard input."""
+    """Gives the lines of a list or log without their colour codes. The path `-` is standard input."""
     if str(path) != "-":
-        lines = read_text(path, LOG_BYTES)
+        data = LOG_BYTES.read_file(path)
     elif sys.stdin is None:
         raise FileError("cannot read standard input: it is closed")
     else:
-        lines = text_of(sys.stdin.buffer, LOG_BYTES, "standard input")
+        data = LOG_BYTES.read_stream(sys.stdin.buffer, "standard input")
+    data = data.lstrip(b"\0")  # a log that was emptied while its program ran starts with a hole
+    lines = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace")
     return (_COLOUR.sub("", line) for line in lines)
 
 

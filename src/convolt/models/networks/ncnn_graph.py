@@ -10,13 +10,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.errors import UsageError
+from convolt.formats.checkpoint import Layer
 from convolt.formats.dtypes import F32
-from convolt.formats.ncnn import Layer
 from convolt.graph.tensor import Tensor
 from convolt.graph.trace import TensorType, trace
 from convolt.media.tiling import Geometry
@@ -38,12 +42,17 @@ def recognises(weights: Weights) -> bool:
 
 
 def build(weights: Weights, target: ModelTarget) -> Model:
-    layers = weights.checkpoint.layers
+    layers = list(map(_reading_once, weights.checkpoint.layers))
     try:
         geometry = _measure(layers)
     except UsageError as error:
         raise weights.error(str(error)) from error
     return Upscaler(_name(layers), lambda x: _run(layers, x)[layers[-1].outputs[0]], geometry, target)
+
+
+def _reading_once(layer: Layer) -> Layer:
+    """Keeps the layer's weights after their first read, so that every input shape gets the same ones."""
+    return replace(layer, weights=[each._replace(read=functools.cache(each.read)) for each in layer.weights])
 
 
 def _name(layers: Sequence[Layer]) -> str:
@@ -116,11 +125,15 @@ def _square(layer: Layer, keys: Sequence[int], default: int) -> int:
     return first
 
 
+def _weights(layer: Layer) -> list[NDArray[Any]]:
+    return [np.asarray(stored.read()) for stored in layer.weights]
+
+
 def _convolution(layer: Layer, x: Tensor) -> Tensor:
     kernel, dilation = _square(layer, (1, 11), 0), _square(layer, (2, 12), 1)
     stride, padding = _square(layer, (3, 13), 1), _square(layer, (4, 14, 15, 16), 0)
     _require(stride == 1 and 2 * padding == (kernel - 1) * dilation, "it changes the picture's size")
-    weight, *bias = layer.weights
+    weight, *bias = _weights(layer)
     shape = (layer.integer(0), x.shape[1], kernel, kernel)
     _require(kernel > 0 and weight.size == math.prod(shape), f"its weights do not make {list(shape)}")
     y = ops.conv2d(x, weight.reshape(shape), bias[0] if bias else None, 1, padding, dilation)
@@ -173,7 +186,7 @@ _KINDS = {
     "Eltwise": _Kind(_eltwise, {0, 1}, _MANY),
     "Interp": _Kind(_interp, {0, 1, 2}),
     "PixelShuffle": _Kind(lambda layer, x: ops.pixel_shuffle(x, layer.integer(0, 1)), {0}),
-    "PReLU": _Kind(lambda layer, x: ops.prelu(x, layer.weights[0]), {0}),
+    "PReLU": _Kind(lambda layer, x: ops.prelu(x, _weights(layer)[0]), {0}),
     "ReLU": _Kind(lambda layer, x: ops.leaky_relu(x, layer.number(0)), {0}),
     "Reorg": _Kind(lambda layer, x: ops.pixel_unshuffle(x, layer.integer(0, 1)), {0}),
     "Split": _Kind(lambda _, x: x),
