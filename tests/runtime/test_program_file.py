@@ -6,10 +6,8 @@ import pkgutil
 from dataclasses import is_dataclass
 from typing import get_args
 
-import numpy as np
 import pytest
-from support import nmse
-from support.saved import ARRAYS, FIXTURES, STATICS
+from support.saved import FIXTURES
 
 import convolt
 from convolt.formats.gguf_writer import write_gguf
@@ -25,14 +23,6 @@ from convolt.runtime.program_file import checksum
 
 SAVED = sorted(FIXTURES.glob("*.gguf"))
 FIRST = FIXTURES / "version-1.gguf"
-
-
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
-def test_old_files_give_their_results(path, device):
-    results = convolt.load(path, device)(*ARRAYS, *STATICS)
-    with np.load(path.with_suffix(".npz")) as pinned:
-        errors = [nmse(result, wanted) for result, wanted in zip(results, pinned.values(), strict=True)]
-    assert np.max(errors) < 1e-10
 
 
 def test_every_op_class_has_a_stored_name():

@@ -10,7 +10,7 @@ from convolt.graph.definitions.elementwise import BINARY, UNARY
 from convolt.graph.tensor import pointwise
 from support import ROOT, uniform
 
-FIXTURES = ROOT / "tests/runtime/saved"
+FIXTURES = ROOT / "tests/released/every_op"
 ARRAYS = (uniform(1, 4, 6, 6), np.array([3, 0], np.int32))
 STATICS = (0.5, 2, True, "tanh", None)
 
