@@ -1,4 +1,4 @@
-"""Measures the sections of docs/performance.md on one device, and stores each as a JSON file.
+"""Measures the sections of docs/performance-tables.md on one device, and stores each as a JSON file.
 
 A section that fails leaves what it had as a `.partial` file, and the others go on.
 """

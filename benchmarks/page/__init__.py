@@ -1,1 +1,1 @@
-"""From stored results to the tables and the chart of docs/performance.md."""
+"""Turns stored results into the tables and the chart of the manual's performance pages."""

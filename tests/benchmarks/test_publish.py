@@ -1,4 +1,4 @@
-"""The performance page says what the stored results say."""
+"""The performance pages say what the stored results say."""
 
 import json
 from xml.etree import ElementTree
@@ -34,14 +34,14 @@ def row(ours, theirs, case=CONV, **fields):
     return {"case": case, "status": "ok", **figures, **fields}
 
 
-def test_the_tables_are_those_of_the_stored_results():
-    page = publish.PAGE.read_text("utf-8")
-    assert page == publish.rewritten(page, stored.read_all()), "run python benchmarks/publish.py"
+@pytest.mark.parametrize("path", publish.PAGES, ids=lambda path: path.name)
+def test_the_tables_are_those_of_the_stored_results(path):
+    page = path.read_text("utf-8")
+    assert page == publish.PAGES[path](page, stored.read_all()), "run python benchmarks/publish.py"
 
 
 def test_the_model_table_has_every_networks_stored_time():
     page = publish.MODELS.read_text("utf-8")
-    assert page == model_times.rewritten(page, stored.read_all()), "run python benchmarks/publish.py"
     assert sorted(model_times.MARKED.findall(page)) == sorted(network.name for network in NETWORKS)
 
 
@@ -67,8 +67,11 @@ def test_the_chart_is_the_same_each_time(tmp_path):
 def test_every_section_has_its_place_on_the_page():
     measured = [f"{name}-gpu" for name in GPU_SECTIONS] + [f"{name}-cpu" for name in CPU_SECTIONS]
     assert set(measured) == set(tables.SECTIONS) >= {target.section for target in targets.TARGETS}
+    page = publish.TABLES.read_text("utf-8")
     with pytest.raises(Error, match="random-gpu"):
-        publish.rewritten(publish.PAGE.read_text("utf-8").replace("results: random-gpu", "other"), {})
+        publish.with_tables(page.replace("results: random-gpu", "other"), {})
+    with pytest.raises(Error, match="unheard-of"):
+        publish.with_tables(page, {"unheard-of": result()})
 
 
 def test_a_loss_shows():
