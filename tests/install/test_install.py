@@ -19,6 +19,7 @@ from convolt.models.locating import locate
 CLASSIFIER = "microsoft/resnet-50"
 LIBRARY = "convolt/backends/gpu/library/"
 HEAVY_MODULES = {"PIL", "av", "gguf", "huggingface_hub", "rich", "tifffile", "typer", "vulkan"}
+HEAVY_MODULES |= {"ml_dtypes", "png", "psutil", "safetensors"}
 
 
 class Environment:

@@ -1,8 +1,7 @@
-"""Saving pictures, with as much of their depth, alpha and colour profile as the format holds."""
+"""Saves pictures, with as much of their depth, alpha and colour profile as the format holds."""
 
 from __future__ import annotations
 
-import struct
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -50,29 +49,25 @@ def _save_tiff(picture: Picture, file: BinaryIO, _quality: int) -> None:
 def _save_png(picture: Picture, file: BinaryIO, _quality: int) -> None:
     if picture.colour.dtype == np.uint8:
         _save_8_bit(picture, file, "PNG")
+    elif picture.is_grey and picture.alpha is None:  # the only kind that Pillow saves with 16 bits
+        Image.fromarray(picture.as_type(np.uint16).array()).save(file, "PNG", icc_profile=picture.profile)
     else:
         _save_16_bit_png(picture.as_type(np.uint16), file)
 
 
 def _save_16_bit_png(picture: Picture, file: BinaryIO) -> None:
-    """Pillow writes 16 bits for plain grey only."""
+    import png
 
-    def chunk(kind: bytes, data: bytes) -> None:
-        file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)))
+    class WriterWithProfile(png.Writer):  # type: ignore[misc]
+        def write_preamble(self, outfile: BinaryIO) -> None:
+            super().write_preamble(outfile)
+            if picture.profile:
+                png.write_chunk(outfile, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
 
-    colour_type = (0 if picture.is_grey else 2) + (0 if picture.alpha is None else 4)
-    file.write(b"\x89PNG\r\n\x1a\n")
-    chunk(b"IHDR", struct.pack(">IIBBBBB", picture.width, picture.height, 16, colour_type, 0, 0, 0))
-    if picture.profile:
-        chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
-    compressor, above = zlib.compressobj(), np.zeros(1, np.uint8)
-    for samples in picture.array():
-        row = samples.astype(">u2").reshape(-1).view(np.uint8)
-        if data := compressor.compress(b"\2" + (row - above).tobytes()):  # filter 2: less the row above
-            chunk(b"IDAT", data)
-        above = row
-    chunk(b"IDAT", compressor.flush())
-    chunk(b"IEND", b"")
+    writer = WriterWithProfile(
+        picture.width, picture.height, greyscale=picture.is_grey, alpha=picture.alpha is not None, bitdepth=16
+    )
+    writer.write_packed(file, (row.astype(">u2").tobytes() for row in picture.array()))
 
 
 class _Format(NamedTuple):
@@ -91,7 +86,7 @@ FORMATS = {
 
 
 def check_format(path: Path, longest_side: int = 1) -> None:
-    """Whether the name's format could hold the picture: worth knowing before it is computed."""
+    """Raises `UsageError` unless the name's format can hold the picture. Call it before the work starts."""
     found = FORMATS.get(path.suffix.lower())
     if found is None:
         raise UsageError(f"cannot write {path}: a picture's name ends in one of {', '.join(FORMATS)}")
