@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import functools
-import json
 import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from convolt.errors import FileError, UsageError
-from convolt.harness.ggml_cases.grammar import CASE, parse, read_lines
-from convolt.harness.reporting import JSON_FORMAT, markdown_table
+from convolt.errors import UsageError
+from convolt.harness.ggml_cases.grammar import parse
+from convolt.harness.ggml_cases.perf_log import LoggedResult, Measurement, read_results
+from convolt.harness.reporting import markdown_table
 from convolt.input_limits import CASE_LENGTH, LISTED_CASES
 
-_TIME = re.compile(r"\bruns\s*-\s*(\d+(?:\.\d+)?)\s*us/run")
-_SPREAD = re.compile(r"\s+spread (\d+(?:\.\d+)?)%")
-_NO_TIME = re.compile(r":\s*(not supported|FAIL)")
-_BACKEND = re.compile(r"\bBackend \d+/\d+: (\S+)")
-_SHORTEST, _LONGEST = 1e-6, 1e15  # microseconds; between them, no ratio of two times overflows
-
-
-class Measurement(NamedTuple):
-    microseconds: float
-    noise: float | None = None  # the spread over the time
-
+# C++ prints a float with six decimals, and in some locales with a comma before them.
+_DECIMAL_COMMA = re.compile(r"(=-?\d+),(\d{6})\b")
 
 Run = dict[str, Measurement | None]  # None: the case was tried, and failed or was declined
 
@@ -36,32 +27,16 @@ class Comparison(NamedTuple):
 
 
 def read_run(path: Path) -> Run:
+    """Reads a saved run. Repeats of a case are pooled, unless the file tells them apart: that is an error."""
     found: dict[str, list[Measurement]] = defaultdict(list)
-    waiting = ""  # ggml prints a case before it runs, so a driver's message may come between it and its time
-    last: list[Measurement] = []
-    device, timed_devices = "", set()
-    for number, line in enumerate(read_lines(path), 1):
+    first_results: dict[tuple[str, str], LoggedResult] = {}
+    timed_devices = set()
+    for result in read_results(path):
+        case, device = _canonical(result.case, path), result.origin.device
+        _require_same_origin(first_results.setdefault((case, device), result), result, path)
+        found[case] += [result.measurement] if result.measurement else []
+        timed_devices |= {device} if result.measurement else set()
         LISTED_CASES.check(len(found), path)
-        if re.match(r'\s*\{.*"case"', line):
-            case, named_device, measurement = _from_json(line, f"{path}, line {number}")
-            found[_canonical(case, path)] += [measurement] if measurement else []
-            timed_devices |= {named_device} if measurement else set()
-            continue
-        if backend := _BACKEND.search(line):
-            device = backend[1]
-        if (spread := _SPREAD.match(line)) and last and float(spread[1]) < _LONGEST:
-            last[-1] = Measurement(last[-1].microseconds, float(spread[1]) / 100)
-        last = []
-        if match := CASE.search(line):
-            waiting = _canonical(match[0], path)
-        if waiting and (time := _TIME.search(line)) and _SHORTEST < float(time[1]) < _LONGEST:
-            last, waiting = found[waiting], ""
-            last.append(Measurement(float(time[1])))
-            timed_devices.add(device)
-        elif waiting and _NO_TIME.search(line):
-            found[waiting] += []
-            waiting = ""
-    LISTED_CASES.check(len(found), path)
     if not found:
         raise UsageError(f"{path} holds no results of `convolt perf` or `test-backend-ops perf`")
     if len(named := sorted(timed_devices - {""})) > 1:  # their times would be pooled as repeats
@@ -71,26 +46,30 @@ def read_run(path: Path) -> Run:
     return {case: _pooled(measurements) for case, measurements in found.items()}
 
 
-def _from_json(line: str, where: str) -> tuple[str, str, Measurement | None]:
-    """The case, the device and the time."""
-    try:
-        record = json.loads(line)
-        if record.get("format", JSON_FORMAT) > JSON_FORMAT:
-            raise FileError(f"{where}: format {record['format']!r:.40} needs a newer convolt")
-        if record.get("mode", "perf") != "perf":
-            raise UsageError(f"{where}: this is a result of {record['mode']!r:.40}, which has no times")
-        case, device = record["case"], record.get("device", "")
-        if isinstance(case, str) and isinstance(device, str):
-            if record.get("status", "ok") != "ok":
-                return case, device, None
-            time, spread = record["time_us"], record.get("spread_us")
-            if _SHORTEST < time < _LONGEST and (spread is None or 0 <= spread < _LONGEST):
-                return case, device, Measurement(time, None if spread is None else spread / time)
-    except UsageError:
-        raise
-    except (ValueError, KeyError, TypeError, RecursionError):
-        pass
-    raise FileError(f"{where}: not a whole result of `convolt perf --output json`")
+def _require_same_origin(first: LoggedResult, repeat: LoggedResult, path: Path) -> None:
+    """Pooling two cards' times would widen the noise until it hid a loss on one of them."""
+    one, other = first.origin, repeat.origin
+    if one.description and other.description and one.description != other.description:
+        difference = f"on {one.description!r:.80} and then on {other.description!r:.80}"
+    elif one.precision and other.precision and one.precision != other.precision:
+        difference = f"at {one.precision!r:.80} and then at {other.precision!r:.80}"
+    elif one.heading != other.heading:
+        headings = one.heading.split("\n"), other.heading.split("\n")
+        difference = f"under {_own_line(*headings)} and then under {_own_line(*headings[::-1])}"
+        difference += " (if these are runs on one card, delete such lines)"
+    else:
+        return
+    raise UsageError(
+        f"{path} repeats {repeat.case!r:.300} on lines {first.line} and {repeat.line}, {difference}; "
+        "give each a file of its own"
+    )
+
+
+def _own_line(heading: list[str], other: list[str]) -> str:
+    """Quotes the last line of a heading that the other heading lacks."""
+    shared = set(other)
+    line = next((line for line in reversed(heading) if line not in shared), heading[-1])
+    return f"{line!r:.80}" if line else "no heading"
 
 
 def _canonical(case: str, path: Path) -> str:
@@ -100,15 +79,15 @@ def _canonical(case: str, path: Path) -> str:
 
 @functools.lru_cache(LISTED_CASES.most)
 def _respelled(case: str) -> str:
-    """So that logs of different versions of ggml meet. Other ops than ours are compared by their text."""
+    """Spells a case in one way, so that logs of different versions of ggml and of different locales meet."""
     try:
         return str(parse(case))
-    except UsageError:
-        return case
+    except UsageError:  # other ops than ours are compared by their text
+        return _DECIMAL_COMMA.sub(r"\1.\2", case)
 
 
 def _pooled(measurements: list[Measurement]) -> Measurement | None:
-    """Runs appended to one file show their noise by how they differ."""
+    """Gives the median of a case's repeats. Their range counts as noise, if it is more than their spreads."""
     if len(measurements) < 2:
         return measurements[0] if measurements else None
     times = [each.microseconds for each in measurements]
