@@ -1,9 +1,7 @@
-"""The commands, and the one place where errors become a line of text and an exit status."""
+"""Lists the commands, and turns their errors into a line of text and an exit status."""
 
 from __future__ import annotations
 
-import io
-import os
 import sys
 
 import typer
@@ -18,6 +16,7 @@ from convolt.cli.matte import matte
 from convolt.cli.report import report
 from convolt.cli.run import run
 from convolt.cli.segment import segment
+from convolt.cli.streams import guarded_stderr, guarded_stdout
 from convolt.cli.terminal import notify
 from convolt.cli.tune import tune
 from convolt.cli.upscale import upscale
@@ -55,24 +54,19 @@ app.command()(tune)
 app.command()(report)
 
 
+@guarded_stderr()
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a label or name that its encoding lacks
     try:
-        try:
+        with guarded_stdout():
             # Commands expand patterns themselves, alike on every system, and keep track of subfolders.
             app(prog_name="convolt", windows_expand_args=False)
-        finally:
-            sys.stdout.flush()
     except Error as error:
         notify(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except MemoryError:
         notify("there is not enough memory")
         sys.exit(1)
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has had enough, as `head` does
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
