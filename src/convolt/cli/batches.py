@@ -6,30 +6,23 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import typer
 
 from convolt.batch.inputs import Input, find_inputs
 from convolt.batch.pipeline import Outcome, Pipeline
 from convolt.batch.targets import Naming, plan
-from convolt.batch.task import FileJob, ModelChoice, Task
+from convolt.batch.task import FileJob, Task
 from convolt.batch.workers import DeviceWorker, Extras, FileWorker, real_gpus
 from convolt.cli.interrupt import exit_on_interrupt
+from convolt.cli.options import BatchOptions
 from convolt.cli.profiling import Profiling
 from convolt.cli.progress import Display
 from convolt.cli.terminal import notify, show
 from convolt.errors import UsageError
 
 _NAMES_IN_A_NOTICE = 3
-
-
-class Setup(NamedTuple):
-    """The options that say how a task is run."""
-
-    model: ModelChoice
-    ray: str | None
-    profiling: Profiling
 
 
 def photos_in(arguments: Sequence[str]) -> list[Input]:
@@ -45,19 +38,27 @@ def inputs_in(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kind:
     return inputs
 
 
-def print_each(task: Task, inputs: Sequence[Input], setup: Setup) -> None:
-    """For a task whose results are lines."""
-    _run(task, [FileJob(file.path) for file in inputs], setup)
+def print_each(task: Task, inputs: Sequence[Input], source: str, options: BatchOptions) -> None:
+    """Runs a task whose results are lines of text, with the model that `source` names, and prints them."""
+    _run(task, [FileJob(file.path) for file in inputs], source, options)
 
 
-def save_each(task: Task, inputs: Sequence[Input], naming: Naming, skip_existing: bool, setup: Setup) -> None:
+def save_each(
+    task: Task,
+    inputs: Sequence[Input],
+    naming: Naming,
+    skip_existing: bool,
+    source: str,
+    options: BatchOptions,
+) -> None:
+    """Runs a task whose results are files, with the model that `source` names, and saves them."""
     jobs, finished, earlier_results = plan(inputs, naming, skip_existing)
     if earlier_results:
         notify(f"skipping {_some(earlier_results)}: taken for results of an earlier run")
     if finished:
         notify(f"skipping {_some(finished)}: done already")
     if jobs:
-        _run(task, jobs, setup)
+        _run(task, jobs, source, options)
 
 
 def _some(paths: Sequence[Path]) -> str:
@@ -65,10 +66,10 @@ def _some(paths: Sequence[Path]) -> str:
     return ", ".join(map(str, paths[:_NAMES_IN_A_NOTICE])) + (f" and {more} more" if more > 0 else "")
 
 
-def _run(task: Task, jobs: Sequence[FileJob], setup: Setup) -> None:
-    setup.profiling.prepare([job.source for job in jobs])
+def _run(task: Task, jobs: Sequence[FileJob], source: str, options: BatchOptions) -> None:
+    options.profiling.prepare([job.source for job in jobs])
     display = Display(len(jobs), task.step_name)
-    report = _Report(display, setup.profiling)
+    report = _Report(display, options.profiling)
     pipeline = None
 
     def tidy() -> None:
@@ -77,12 +78,16 @@ def _run(task: Task, jobs: Sequence[FileJob], setup: Setup) -> None:
         display.close()
         notify(f"interrupted, with {report.done} of {len(jobs)} done")
 
-    with exit_on_interrupt(tidy), _workers(task, setup, len(jobs)) as (read, workers), closing(display):
+    with (
+        exit_on_interrupt(tidy),
+        _workers(task, source, options, len(jobs)) as (read, workers),
+        closing(display),
+    ):
         pipeline = Pipeline(task, jobs, read, workers, report)
         pipeline.run()
     if len(jobs) > 1:
         report.summarise()
-    setup.profiling.save()
+    options.profiling.save()
     if report.done < len(jobs):
         is_wrong_call = len(jobs) == 1 and isinstance(report.failures[0].error, UsageError)
         raise typer.Exit(2 if is_wrong_call else 1)
@@ -90,15 +95,15 @@ def _run(task: Task, jobs: Sequence[FileJob], setup: Setup) -> None:
 
 @contextmanager
 def _workers(
-    task: Task, setup: Setup, files: int
+    task: Task, source: str, options: BatchOptions, files: int
 ) -> Iterator[tuple[Callable[[Path], Any], Sequence[FileWorker]]]:
-    """The workers, and what reads a file for them."""
-    choice, extras = setup.model, Extras(setup.profiling.is_wanted, setup.profiling.checks)
-    if setup.ray is not None:
+    """Starts the workers, and gives them with the function that reads a file for them."""
+    choice, extras = options.model(source), Extras(options.profiling.is_wanted, options.profiling.checks)
+    if options.ray is not None:
         from convolt.batch.actor import read_bytes
         from convolt.batch.cluster import cluster_workers
 
-        with cluster_workers(setup.ray, task, choice, extras) as workers:
+        with cluster_workers(options.ray, task, choice, extras) as workers:
             yield read_bytes, workers
         return
     names = [choice.device]

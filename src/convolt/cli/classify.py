@@ -7,20 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from convolt.batch.task import FileJob, ModelChoice, Result, Task
-from convolt.cli.batches import Setup, photos_in, print_each
+from convolt.batch.task import FileJob, Result, Task
+from convolt.cli.batches import photos_in, print_each
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DevicesOption,
-    MaxMemoryOption,
+    BatchOptions,
     ModelOption,
     PhotosArgument,
-    PrecisionOption,
-    ProfileOption,
-    RayOption,
-    TraceOption,
 )
-from convolt.cli.profiling import Profiling
 from convolt.models.model import Model, Progress
 
 if TYPE_CHECKING:
@@ -28,21 +22,16 @@ if TYPE_CHECKING:
     from convolt.models.tasks.classifier import Classifier
 
 
+@takes_option_groups
 def classify(
     photos: PhotosArgument,
     source: ModelOption = "microsoft/resnet-50",
     top: Annotated[int, typer.Option("--top", min=1, metavar="N", help="How many labels to print.")] = 5,
-    device: DevicesOption = "auto",
-    ray: RayOption = None,
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: BatchOptions,
 ) -> None:
     """Name what each photo shows."""
-    setup = Setup(ModelChoice(source, device, precision, max_memory), ray, Profiling(profile, trace, check))
-    print_each(Classify(top), photos_in(photos), setup)
+    print_each(Classify(top), photos_in(photos), source, options)
 
 
 @dataclass

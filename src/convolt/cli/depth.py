@@ -8,21 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, ModelChoice, Result, Task
-from convolt.cli.batches import Setup, photos_in, save_each
+from convolt.batch.task import FileJob, Result, Task
+from convolt.cli.batches import photos_in, save_each
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DevicesOption,
-    MaxMemoryOption,
+    BatchOptions,
     ModelOption,
     PhotosArgument,
-    PrecisionOption,
-    ProfileOption,
-    RayOption,
     SkipExistingOption,
-    TraceOption,
 )
-from convolt.cli.profiling import Profiling
 from convolt.models.model import Model, Progress
 
 if TYPE_CHECKING:
@@ -45,6 +39,7 @@ FormatOption = Annotated[
 GreyOption = Annotated[bool, typer.Option("--grey", help="Grey instead of colour: 16 bits in PNG and TIFF.")]
 
 
+@takes_option_groups
 def depth(
     photos: PhotosArgument,
     source: ModelOption = "depth-anything/Depth-Anything-V2-Small-hf",
@@ -52,18 +47,12 @@ def depth(
     file_format: FormatOption = None,
     grey: GreyOption = False,
     skip_existing: SkipExistingOption = False,
-    device: DevicesOption = "auto",
-    ray: RayOption = None,
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: BatchOptions,
 ) -> None:
     """Estimate how near each pixel of a photo is."""
-    setup = Setup(ModelChoice(source, device, precision, max_memory), ray, Profiling(profile, trace, check))
     naming = Naming(output, "-depth", file_format, default="png", arrays=True)
-    save_each(Depth(grey), photos_in(photos), naming, skip_existing, setup)
+    save_each(Depth(grey), photos_in(photos), naming, skip_existing, source, options)
 
 
 @dataclass

@@ -12,19 +12,13 @@ import typer
 from convolt.batch.inputs import Input, find_inputs
 from convolt.batch.targets import Naming
 from convolt.batch.task import FileJob, ModelChoice, Result, Task
-from convolt.cli.batches import Setup, inputs_in, photos_in, save_each
+from convolt.cli.batches import inputs_in, photos_in, save_each
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DevicesOption,
-    MaxMemoryOption,
+    BatchOptions,
     ModelOption,
-    PrecisionOption,
-    ProfileOption,
-    RayOption,
     SkipExistingOption,
-    TraceOption,
 )
-from convolt.cli.profiling import Profiling
 from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
 
@@ -55,6 +49,7 @@ ShortContextOption = Annotated[
 ]
 
 
+@takes_option_groups
 def embed(
     inputs: InputsArgument,
     source: ModelOption,
@@ -62,19 +57,13 @@ def embed(
     no_projector: NoProjectorOption = False,
     short_context: ShortContextOption = False,
     skip_existing: SkipExistingOption = False,
-    device: DevicesOption = "auto",
-    ray: RayOption = None,
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: BatchOptions,
 ) -> None:
     """Save the tokens that an encoder makes of each picture or sound."""
-    setup = Setup(ModelChoice(source, device, precision, max_memory), ray, Profiling(profile, trace, check))
     naming = Naming(output, "-tokens", default="npy", pictures=False, arrays=True)
     task = Embed(not no_projector, short_context)
-    save_each(task, _inputs_for(setup.model, inputs), naming, skip_existing, setup)
+    save_each(task, _inputs_for(options.model(source), inputs), naming, skip_existing, source, options)
 
 
 @dataclass

@@ -8,23 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, ModelChoice, Result, Task
-from convolt.cli.batches import Setup, photos_in, save_each
+from convolt.batch.task import FileJob, Result, Task
+from convolt.cli.batches import photos_in, save_each
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DevicesOption,
+    BatchOptions,
     FormatOption,
-    MaxMemoryOption,
     ModelOption,
     PhotosArgument,
-    PrecisionOption,
-    ProfileOption,
     QualityOption,
-    RayOption,
     SkipExistingOption,
-    TraceOption,
 )
-from convolt.cli.profiling import Profiling
 from convolt.errors import UsageError
 from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
@@ -51,6 +45,7 @@ SizeOption = Annotated[
 MaskOption = Annotated[bool, typer.Option("--mask", help="Save only the alpha, as a grey picture.")]
 
 
+@takes_option_groups
 def matte(
     photos: PhotosArgument,
     source: ModelOption,
@@ -60,22 +55,16 @@ def matte(
     file_format: FormatOption = None,
     quality: QualityOption = None,
     skip_existing: SkipExistingOption = False,
-    device: DevicesOption = "auto",
-    ray: RayOption = None,
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: BatchOptions,
 ) -> None:
     """Cut each photo's subject out of its background, with BiRefNet."""
     from convolt.models.preprocessing import MAX_SIZE
 
     if size is not None and size not in range(_SIZE_STEP, MAX_SIZE + 1, _SIZE_STEP):
         raise UsageError(f"--size is a multiple of {_SIZE_STEP} up to {MAX_SIZE}, not {size}")
-    setup = Setup(ModelChoice(source, device, precision, max_memory), ray, Profiling(profile, trace, check))
     naming = Naming(output, "-mask" if mask else "-cutout", file_format, default="png")
-    save_each(Matte(mask, size, quality), photos_in(photos), naming, skip_existing, setup)
+    save_each(Matte(mask, size, quality), photos_in(photos), naming, skip_existing, source, options)
 
 
 @dataclass

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
+
+from convolt.batch.task import ModelChoice
+from convolt.cli.option_groups import OptionGroup
+from convolt.cli.profiling import Profiling
 
 PhotosArgument = Annotated[
     list[str], typer.Argument(metavar="PHOTO...", help="Picture files, folders, or patterns like '**/*.jpg'.")
@@ -41,13 +45,29 @@ MaxMemoryOption = Annotated[
     str | None,
     typer.Option("--max-memory", metavar="SIZE", help="The most device memory to use, such as 512M."),
 ]
-ProfileOption = Annotated[
-    bool, typer.Option("--profile", help="Print each node's kernel and time, on stderr.")
-]
-CheckOption = Annotated[
-    bool, typer.Option("--check", help="Compare each node with the CPU, and name the first that departs.")
-]
-TraceOption = Annotated[
-    Path | None,
-    typer.Option("--trace", metavar="FILE", help="Save those times as JSON for Perfetto.", readable=False),
-]
+
+
+@dataclass(frozen=True)
+class DeviceOptions(OptionGroup):
+    """The options that say where and how a model runs."""
+
+    device: DeviceOption = "auto"
+    precision: PrecisionOption = None
+    max_memory: MaxMemoryOption = None
+
+    def model(self, source: str) -> ModelChoice:
+        return ModelChoice(source, self.device, self.precision, self.max_memory)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions(OptionGroup):
+    """The options of every command that runs a model over many files."""
+
+    device: DevicesOption = "auto"
+    ray: RayOption = None
+    precision: PrecisionOption = None
+    max_memory: MaxMemoryOption = None
+    profiling: Profiling
+
+    def model(self, source: str) -> ModelChoice:
+        return ModelChoice(source, self.device, self.precision, self.max_memory)

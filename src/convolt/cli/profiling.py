@@ -1,14 +1,18 @@
-"""`--profile`, `--trace` and `--check`."""
+"""The options `--profile`, `--trace` and `--check`, and what they print and save."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from convolt.batch.targets import prepare_target
+from convolt.cli.option_groups import OptionGroup
 from convolt.cli.terminal import notify
 from convolt.errors import UsageError
 from convolt.runtime.inspection.check import Check
@@ -16,11 +20,20 @@ from convolt.runtime.inspection.profile import Profile
 
 
 @dataclass
-class Profiling:
-    prints: bool
-    trace: Path | None
-    checks: bool
-    _total: Profile | None = None
+class Profiling(OptionGroup):
+    prints: Annotated[
+        bool, typer.Option("--profile", help="Print each node's kernel and time, on stderr.")
+    ] = False
+    trace: Annotated[
+        Path | None,
+        typer.Option(
+            "--trace", metavar="FILE", help="Save those times as JSON for Perfetto.", readable=False
+        ),
+    ] = None
+    checks: Annotated[
+        bool, typer.Option("--check", help="Compare each node with the CPU, and name the first that departs.")
+    ] = False
+    _total: Profile | None = field(default=None, init=False)
 
     @property
     def is_wanted(self) -> bool:
@@ -35,7 +48,7 @@ class Profiling:
 
     @contextmanager
     def checking(self, device: str) -> Iterator[None]:
-        """For a command that runs its network itself, and not through workers."""
+        """Applies `--check` to the calls in the block. Commands with workers leave this to them."""
         if not self.checks:
             yield
             return

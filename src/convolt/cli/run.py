@@ -12,7 +12,11 @@ from numpy.typing import NDArray
 
 from convolt.atomic import atomic_file
 from convolt.batch.targets import prepare_target
-from convolt.cli.options import CheckOption, DeviceOption, MaxMemoryOption, ProfileOption, TraceOption
+from convolt.cli.option_groups import takes_option_groups
+from convolt.cli.options import (
+    DeviceOption,
+    MaxMemoryOption,
+)
 from convolt.cli.profiling import Profiling
 from convolt.cli.terminal import notify, show
 from convolt.errors import FileError, UsageError
@@ -38,6 +42,7 @@ SavedPrecisionOption = Annotated[
 ]
 
 
+@takes_option_groups
 def run(
     file: FileArgument,
     outputs: OutputsOption,
@@ -45,9 +50,8 @@ def run(
     device: DeviceOption = "auto",
     precision: SavedPrecisionOption = None,
     max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    profiling: Profiling,
 ) -> None:
     """Run a saved program on .npy files."""
     sources = inputs or []
@@ -55,7 +59,6 @@ def run(
     arrays = [_read_array(path) for path in sources]
     variant = _variant_for(function, arrays)
     _prepare_outputs(outputs, len(variant.graph.outputs), [file, *sources])
-    profiling = Profiling(profile, trace, check)
     profiling.prepare([file, *sources])
 
     remaining = iter(arrays)

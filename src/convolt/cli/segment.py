@@ -10,21 +10,15 @@ import numpy as np
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, ModelChoice, Result, Task
-from convolt.cli.batches import Setup, photos_in, save_each
+from convolt.batch.task import FileJob, Result, Task
+from convolt.cli.batches import photos_in, save_each
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DevicesOption,
-    MaxMemoryOption,
+    BatchOptions,
     ModelOption,
     PhotosArgument,
-    PrecisionOption,
-    ProfileOption,
-    RayOption,
     SkipExistingOption,
-    TraceOption,
 )
-from convolt.cli.profiling import Profiling
 from convolt.errors import UsageError
 from convolt.models.model import Model, Progress
 
@@ -54,6 +48,7 @@ OutputOption = Annotated[
 ]
 
 
+@takes_option_groups
 def segment(
     photos: PhotosArgument,
     source: ModelOption,
@@ -62,13 +57,8 @@ def segment(
     box: BoxOption = None,
     output: OutputOption = None,
     skip_existing: SkipExistingOption = False,
-    device: DevicesOption = "auto",
-    ray: RayOption = None,
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: BatchOptions,
 ) -> None:
     """Make a mask of the object at some points or in a box."""
     inside, outside = _numbers("--point", "X,Y", point), _numbers("--exclude", "X,Y", exclude)
@@ -82,9 +72,8 @@ def segment(
     if any(min(position) < 0 for position in inside + outside):
         raise UsageError("a point is counted from the top left, so X and Y are not below 0")
 
-    setup = Setup(ModelChoice(source, device, precision, max_memory), ray, Profiling(profile, trace, check))
     task = Segment(inside, outside, boxes[0] if boxes else None)
-    save_each(task, photos_in(photos), Naming(output, "-mask", default="png"), skip_existing, setup)
+    save_each(task, photos_in(photos), Naming(output, "-mask", default="png"), skip_existing, source, options)
 
 
 @dataclass

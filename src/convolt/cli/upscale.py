@@ -9,23 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, ModelChoice, Result, Task
-from convolt.cli.batches import Setup, photos_in, save_each
+from convolt.batch.task import FileJob, Result, Task
+from convolt.cli.batches import photos_in, save_each
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DevicesOption,
+    BatchOptions,
     FormatOption,
-    MaxMemoryOption,
     ModelOption,
     PhotosArgument,
-    PrecisionOption,
-    ProfileOption,
     QualityOption,
-    RayOption,
     SkipExistingOption,
-    TraceOption,
 )
-from convolt.cli.profiling import Profiling
 from convolt.errors import UsageError
 from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
@@ -52,6 +46,7 @@ TileOption = Annotated[
 ]
 
 
+@takes_option_groups
 def upscale(
     photos: PhotosArgument,
     source: ModelOption,
@@ -61,20 +56,14 @@ def upscale(
     file_format: FormatOption = None,
     quality: QualityOption = None,
     skip_existing: SkipExistingOption = False,
-    device: DevicesOption = "auto",
-    ray: RayOption = None,
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: BatchOptions,
 ) -> None:
     """Enlarge photos with an ESRGAN network."""
     if scale is not None and not 0 < scale < math.inf:
         raise UsageError(f"--scale is a number above 0, not {scale:g}")
-    setup = Setup(ModelChoice(source, device, precision, max_memory), ray, Profiling(profile, trace, check))
     naming = Naming(output, "-upscaled", file_format)
-    save_each(Upscale(scale, tile, quality), photos_in(photos), naming, skip_existing, setup)
+    save_each(Upscale(scale, tile, quality), photos_in(photos), naming, skip_existing, source, options)
 
 
 @dataclass

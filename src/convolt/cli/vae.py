@@ -16,14 +16,10 @@ from numpy.typing import NDArray
 from convolt.batch.inputs import find_inputs, is_pattern
 from convolt.batch.targets import is_folder_name, prepare_folder, prepare_target
 from convolt.batch.task import ModelChoice, describe
+from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
-    CheckOption,
-    DeviceOption,
-    MaxMemoryOption,
+    DeviceOptions,
     ModelOption,
-    PrecisionOption,
-    ProfileOption,
-    TraceOption,
 )
 from convolt.cli.profiling import Profiling
 from convolt.cli.progress import Display
@@ -60,16 +56,13 @@ RateOption = Annotated[float, typer.Option("--fps", metavar="N", help="A video's
 
 
 @vae.command()
+@takes_option_groups
 def encode(
     arguments: FramesArgument,
     source: ModelOption,
     output: LatentsOutput,
-    device: DeviceOption = "auto",
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    options: DeviceOptions,
+    profiling: Profiling,
 ) -> None:
     """Encode pictures or a video as latents."""
     from convolt.atomic import atomic_file
@@ -79,11 +72,10 @@ def encode(
         raise UsageError(f"cannot write {output}: the name of a file of latents ends in .npy")
     inputs = [path for argument in arguments for path in _paths(argument)]
     prepare_target(output, inputs)
-    profiling = Profiling(profile, trace, check)
     profiling.prepare(inputs)
     frames = as_frames(inputs)
     first = next(frames)  # an unreadable input is found before the wait for the model
-    model = _load(ModelChoice(source, device, precision, max_memory))
+    model = _load(options.model(source))
     with profiling.checking(model.device):
         latents = model.encode(chain([first], frames))
     with atomic_file(output) as file:
@@ -95,17 +87,15 @@ def encode(
 
 
 @vae.command()
+@takes_option_groups
 def decode(
     path: LatentsArgument,
     source: ModelOption,
     output: FramesOutput,
     rate: RateOption = 16,
-    device: DeviceOption = "auto",
-    precision: PrecisionOption = None,
-    max_memory: MaxMemoryOption = None,
-    profile: ProfileOption = False,
-    trace: TraceOption = None,
-    check: CheckOption = False,
+    *,
+    options: DeviceOptions,
+    profiling: Profiling,
 ) -> None:
     """Decode latents to pictures or a video."""
     from convolt.media.video import read_array
@@ -113,9 +103,8 @@ def decode(
     if not 0.01 <= rate <= 1000:
         raise UsageError(f"--fps is between 0.01 and 1000, not {rate:g}")
     latents = read_array(path)
-    profiling = Profiling(profile, trace, check)
     profiling.prepare([path])
-    model = _load(ModelChoice(source, device, precision, max_memory))
+    model = _load(options.model(source))
     write = _writer(output, model.decoded_shape(latents), rate)
     prepare_target(Path(output), [path])
     with profiling.checking(model.device), closing(Display(1, "frames")) as display:
