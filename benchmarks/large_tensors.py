@@ -76,7 +76,10 @@ OPERATIONS = {
 
 
 def input_shape(operation: Operation, elements: float) -> tuple[int, int, int, int]:
-    """The width is odd, so that no power of two is a whole number of rows."""
+    """Returns an input shape for about this many elements.
+
+    The width is odd, so that no power of two is a whole number of rows.
+    """
     pixels = elements / CHANNELS / operation.growth
     width = math.isqrt(int(pixels)) | 1
     return 1, CHANNELS, math.ceil(pixels / width), width
@@ -89,7 +92,7 @@ def most_workgroups(device: Any, operation: Operation, shape: tuple[int, ...], d
 
 
 def check(device: str, operation_name: str, size_name: str, small: bool) -> str:
-    """What was checked. Raises `convolt.Error` if it is wrong."""
+    """Checks one op at one size and describes what it checked. A wrong result raises `convolt.Error`."""
     operation, size = OPERATIONS[operation_name], SIZES[size_name]
     _, _, height, width = shape = input_shape(operation, 30_000 if small else size.elements)
     groups = most_workgroups(device, operation, shape, size.dtype)
@@ -121,7 +124,10 @@ def check(device: str, operation_name: str, size_name: str, small: bool) -> str:
 
 
 def _crops(whole: Any, rows: tuple[int, ...], is_planar: bool) -> tuple[Any, ...]:
-    """Each is a short run of memory, so reading it needs no large index that could hide a wrong one."""
+    """Cuts out the rows to compare.
+
+    Each is a short run of memory, so reading it needs no large index that could hide a wrong one.
+    """
     if is_planar:
         return tuple(whole[0, channel, row] for row in rows for channel in range(CHANNELS))
     return tuple(whole[0, row] for row in rows)

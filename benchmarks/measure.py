@@ -26,7 +26,7 @@ _PRINTED = ("status", "reason", "time_us", "ratios", "peer_problems")
 
 
 def measure(name: str, section: Section, run: Run, versions: dict[str, str], folder: Path) -> bool:
-    """Whether it ran to its end with every result right."""
+    """Measures and stores one section, and says whether it ran to its end with every result right."""
     kind = run.device.kind if run.device.kind in ("cpu", "software") else "gpu"
     result: stored.Stored = {
         "format": stored.FORMAT,

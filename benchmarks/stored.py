@@ -1,4 +1,4 @@
-"""The results of one section on one kind of device, as a JSON file.
+"""Reads and writes the JSON file that holds one section's results on one kind of device.
 
 A figure is a number, or a string where only its rounded print survives. Under one `format`, fields may be
 added but never change.
@@ -20,7 +20,7 @@ Stored = dict[str, Any]
 
 
 def write(path: Path, result: Stored) -> None:
-    """A line for each row, so that a diff shows what changed."""
+    """Writes a result with a line for each row, so that a diff shows what changed."""
     head = [f"  {json.dumps(key)}: {json.dumps(value)}," for key, value in result.items() if key != "rows"]
     rows = ",\n".join(f"    {json.dumps(row)}" for row in result["rows"])
     scratch = path.with_name(f".{path.name}")
@@ -29,7 +29,7 @@ def write(path: Path, result: Stored) -> None:
 
 
 def read_all(folder: Path = FOLDER) -> dict[str, Stored]:
-    """By names such as `conv2d-gpu`. Refuses figures that say nothing of real hardware."""
+    """Reads all results, by names such as `conv2d-gpu`. It refuses those of trial runs."""
     results = {}
     for path in sorted(folder.glob("*.json")):
         try:

@@ -95,7 +95,7 @@ def _stem(kernel: Kernel, folder: Path) -> Path:
 
 
 def _rewrite(sources: Path) -> None:
-    """The module declares a function for each constant, and each kernel defines it to read its arguments."""
+    """Rewrites the sources so that each geometry constant is a function that reads a kernel's arguments."""
     module = sources / "modules" / "convolution.slang"
     text = module.read_text("utf-8")
     names = [name for number, name in _CONSTANT.findall(text) if int(number) in GEOMETRY_IDS]

@@ -1,4 +1,4 @@
-"""Every stored ratio as a dot on one logarithmic axis, with a line for each comparison."""
+"""Draws every stored ratio as a dot on one logarithmic axis, with a line for each comparison."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def lines(results: Mapping[str, Stored]) -> list[Line]:
 
 
 def description(results: Mapping[str, Stored]) -> str:
-    """What the chart shows, in words. The SVG carries it."""
+    """Says in words what the chart shows. The SVG carries this as its description."""
     return " ".join(
         f"{title} on {card}: {statistics.geometric_mean(ratios):.2f} times as fast, "
         f"{min(ratios):.2f} to {max(ratios):.2f}."

@@ -1,4 +1,4 @@
-"""The figures that follow from stored rows, and how they and their cases are written."""
+"""Derives ratios, rates and shares from stored rows, and formats them and their cases."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def mean_ratio(rows: Sequence[Row], peer: str) -> float:
 
 
 def rate(row: Row, amount: str) -> float | None:
-    """`flops` or `nbytes` in a second."""
+    """Returns a row's `flops` or `nbytes` for each second, or None if it has no time."""
     return row[amount] / row["time_us"] * 1e6 if amount in row and row["status"] == "ok" else None
 
 
@@ -49,7 +49,7 @@ def op_of(row: Row) -> str:
 
 
 def time_text(value: float | str) -> str:
-    """Three digits or more. A string was rounded long ago, and stays as it is."""
+    """Formats a figure with three digits or more. A string is already rounded, and stays as it is."""
     return value if isinstance(value, str) else f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
@@ -58,7 +58,7 @@ def ratio_text(value: float | str) -> str:
 
 
 def label(row: Row) -> str:
-    """A case in a few words, without its op. Anything else is its own label."""
+    """Names a row's case in a few words, without its op. A row that is no case keeps its name."""
     return ", ".join(filter(None, _words(parse(row["case"])))) if "=" in row["case"] else row["case"]
 
 

@@ -1,4 +1,4 @@
-"""Each network's time beside eager PyTorch's, wherever a page marks it: `<!-- NAME -->...<!-- end -->`."""
+"""Writes each network's time beside eager PyTorch's, wherever a page has `<!-- NAME -->...<!-- end -->`."""
 
 from __future__ import annotations
 

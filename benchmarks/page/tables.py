@@ -1,4 +1,4 @@
-"""The Markdown for each section's stored result."""
+"""Writes the Markdown for each section's stored result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What convolt aims for, beside what was measured."""
+"""Lists the speeds that convolt aims for, and sets what was measured beside them."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def targets(results: Mapping[str, Stored]) -> str:
 
 
 def _judged(target: SpeedTarget, result: Stored | None) -> Row:
-    """A mean over only the cases that worked meets no target."""
+    """Returns a target's row of the table. A target is not met while any of its cases lacks a figure."""
     row = {
         "Work": target.work,
         "Target": f"{'≤' if target.is_limit else '≥'} {target.form.format(target.bar)}",

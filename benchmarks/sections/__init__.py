@@ -1,4 +1,4 @@
-"""What `measure.py` can measure, in the order in which it does."""
+"""Lists the sections that `measure.py` can measure, in the order in which it does."""
 
 from sections import networks, single_ops, specialisation, startup
 from sections.run import Section

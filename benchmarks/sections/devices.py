@@ -1,4 +1,4 @@
-"""A GPU as a section wants it. These pickle, so that a worker process can call them to open the device."""
+"""Describes a GPU as a section wants it, in objects that a worker process can call to open the device."""
 
 from __future__ import annotations
 

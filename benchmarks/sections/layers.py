@@ -1,4 +1,4 @@
-"""Random convolution layers, to show whether speed on the benchmark's shapes carries over to others.
+"""Draws random convolution layers, to show whether speed on the benchmark's shapes carries over.
 
 Never tune on these. No tile, rule or rate of the cost model may be chosen by their timings, and neither the
 seed nor the distribution may change to suit a result.

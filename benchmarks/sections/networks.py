@@ -1,4 +1,4 @@
-"""Whole networks against PyTorch, through `convolt perf --models`."""
+"""Times whole networks against PyTorch, through `convolt perf --models`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ def _timed(run: Run, result: Stored, pattern: str) -> Iterator[Row]:
 
 
 def as_row(record: dict[str, Any]) -> Row:
-    """The figures of the tables, from device to device unless named otherwise, and then the record itself."""
+    """Turns a network's record into a stored row, which keeps the record too.
+
+    Its figures are from an input on the device to a result there, unless their names say otherwise.
+    """
     row: Row = {"case": record["network"], "status": record["status"], "reason": record["reason"]}
     if record["status"] == "ok":
         timed = {name: peer for name, peer in record["peers"].items() if peer["status"] == "ok"}

@@ -38,7 +38,10 @@ def launches_of(graph: Graph, device: GpuDevice, precision: Precision) -> list[G
 
 
 def load(device: GpuDevice, launches: Sequence[GpuLaunch], prefix: str = "") -> Loaded:
-    """Records, and never runs, one launch for each pipeline of the kernels whose names start so."""
+    """Times the loading of the launches' pipelines, for kernels whose names start with `prefix`.
+
+    It records one launch for each pipeline, and runs none.
+    """
     distinct = {
         (launch.variant, *(launch.constants.get(name, 0) for name in launch.variant.constants)): launch
         for launch in launches

@@ -1,4 +1,4 @@
-"""What every section is given, and the processes that it works in."""
+"""Holds the settings that every section is given, and the processes that it works in."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ class Run:
 
     @property
     def timeout(self) -> int:
-        """On two cores, a peer takes half a minute for one run of the largest case or network."""
+        """The seconds before a call counts as hung.
+
+        A CPU gets far longer: on two cores, a peer takes half a minute for one run of the largest case.
+        """
         return 30 * TIMEOUT_SECONDS if self.device.kind == "cpu" else TIMEOUT_SECONDS
 
     @property
@@ -41,14 +44,17 @@ Section = Callable[[Run, Stored], Iterator[Row]]
 
 
 def in_new_process(function: Callable[..., Returned], *arguments: Any) -> Returned:
-    """So that no device stays open here, a crash costs one call, and a driver remembers nothing."""
+    """Calls a function in a new process, so that no device stays open here and a crash costs one call.
+
+    The driver also remembers nothing from earlier calls.
+    """
     with contextlib.closing(WorkerProcess(TIMEOUT_SECONDS)) as worker:
         return worker.call(function, *arguments)
 
 
 @contextlib.contextmanager
 def environment(**variables: str) -> Iterator[None]:
-    """For the processes that are started meanwhile."""
+    """Sets environment variables for the processes that are started inside the context."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:
@@ -59,6 +65,6 @@ def environment(**variables: str) -> Iterator[None]:
 
 
 def only_cache(folder: Path) -> contextlib.AbstractContextManager[None]:
-    """Compiled pipelines are kept in this folder, and not by the driver too."""
+    """Returns a context in which compiled pipelines are cached in this folder, and not by the driver too."""
     drivers = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
     return environment(CONVOLT_CACHE_DIR=str(folder), **drivers)

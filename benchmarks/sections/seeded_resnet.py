@@ -1,4 +1,4 @@
-"""A ResNet-50 with seeded weights, in a folder as transformers would save it."""
+"""Writes a ResNet-50 with seeded weights into a folder, as transformers would save it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The sections that time single ops against peers and against the device's ceilings."""
+"""Times single ops against peers and against the device's ceilings."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def without_matrices(run: Run, result: Stored) -> Iterator[Row]:
 
 
 def matrix_shares(run: Run, result: Stored) -> Iterator[Row]:
-    """The case with the most arithmetic of each op, and of two such the one with f16 weights."""
+    """Times each op's case with the most arithmetic. Of two such, it takes the one with f16 weights."""
     largest = [
         max(reversed(built_in(op)), key=lambda case: case.flops) for op in ("CONV_2D", "MUL_MAT", "CONV_3D")
     ]
@@ -70,7 +70,7 @@ def _against(
 
 
 def _with_work(run: Run, result: Stored, cases: Sequence[Case]) -> Iterator[Row]:
-    """Against ggml, with what it takes to give each time as a share of a ceiling."""
+    """Times cases against ggml, and adds the work and the ceilings that turn each time into a share."""
     try:
         result["ceilings"] = in_new_process(ceilings, run.device.name, run.precision)._asdict()
     except Error as error:
@@ -81,6 +81,6 @@ def _with_work(run: Run, result: Stored, cases: Sequence[Case]) -> Iterator[Row]
 
 
 def least_work(case: Case) -> dict[str, int]:
-    """Each operand read once and the result written once, whatever the device's kernels do besides."""
+    """Counts a case's FLOPs and bytes, as if each operand were read once and the result written once."""
     (placed,) = place(graph_of(case), open_device("cpu"), "f32").steps
     return work_of(placed.step)._asdict()

@@ -1,4 +1,4 @@
-"""The convolution kernels against their twin, which reads its geometry at run time."""
+"""Times the convolution kernels against their twin, which reads its geometry at run time."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ def against_twin(run: Run, result: Stored) -> Iterator[Row]:
 
 
 def _loads(work: str, side: str, function: Callable[..., Loaded], *arguments: Any) -> list[Row]:
-    """Into an empty cache, and again from it. What goes wrong here, the timing will report."""
+    """Times the loading of pipelines with an empty cache, and again with a full one.
+
+    A failure only costs these rows, as the timing that follows will report it.
+    """
     try:
         cold, cached = (in_new_process(function, *arguments) for _ in range(2))
     except Error as error:
@@ -98,7 +101,7 @@ def _load_network(gpu: Gpu, precision: Precision, folder: Path, edge: int) -> Lo
 
 
 def _time_network(gpu: Gpu, precision: Precision, folder: Path, edge: int) -> list[Row]:
-    """The whole by the wall clock, then its convolutions by the GPU's, those of equal shape as one row."""
+    """Times the network by the wall clock, and its convolutions by the GPU's, one row for each shape."""
     graph, on_cpu = _network(folder, edge)
     image = np.random.default_rng(0).standard_normal((1, 3, edge, edge), np.float32)
     placement = place(graph, gpu(), precision)

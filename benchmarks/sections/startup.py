@@ -1,4 +1,4 @@
-"""The time from the start of `convolt classify` to its first label."""
+"""Measures the time from the start of `convolt classify` to its first label."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _is_downloaded(repository: str) -> bool:
 
 
 def _classify(model: str, device: str) -> tuple[float, list[str]]:
-    """Seconds until the first label, and the labels."""
+    """Runs `convolt classify`, and returns the seconds until its first label, and all the labels."""
     command = [sys.executable, "-m", "convolt", "classify", str(PHOTO), "-m", model, "-b", device]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

@@ -1,4 +1,4 @@
-"""Cases through the harness's `perf`, which checks each result before it times it."""
+"""Runs cases through the harness's `perf`, which checks each result before it times it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _SMALL = [
 
 
 def sized(run: Run, cases: Sequence[Case]) -> Sequence[Case]:
-    """In a trial run, one small case stands in for all those of its op."""
+    """Returns the cases to time. With `--small`, one small case stands in for all those of its op."""
     ops = {case.op for case in cases}
     return [case for case in map(parse, _SMALL) if case.op in ops] if run.small else cases
 
@@ -48,7 +48,7 @@ def compile_ahead(run: Run, cases: Sequence[Case], gpu: Gpu | None = None) -> No
 def timed(
     run: Run, result: Stored, cases: Sequence[Case], peers: Sequence[PeerName] = (), gpu: Gpu | None = None
 ) -> Iterator[Row]:
-    """The records of `perf --output json`, each with the `ratios` of its peers' times to ours."""
+    """Yields the records of `perf --output json`, each with the `ratios` of its peers' times to ours."""
     target = EngineTarget("convolt", gpu or run.device.name, run.ggml)
     settings = SweepSettings("perf", target, run.precision, timeout=run.timeout, peers=peers)
     with Sweep(settings, cases) as sweep, contextlib.closing(sweep.results()) as outcomes:

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def shared_data(name):
-    """A file of the reference data that may lie beside the checkout; skips the test without it."""
+    """Returns the path of reference data that may lie beside the checkout, or skips the test without it."""
     path = ROOT.parent / "shared" / "data" / name
     if not path.exists():
         pytest.skip(f"{name} is not beside the checkout")

@@ -1,4 +1,4 @@
-"""diffusers' VAEs, cut down and with every parameter seeded, and their weights under the original names."""
+"""Builds diffusers' VAEs, cut down and seeded, and gives their weights under the original names."""
 
 import re
 from functools import cache
@@ -44,7 +44,7 @@ def state_of(kind):
 
 
 def encoded(kind, frames):
-    """From `[frames, height, width, 3]`, 0 to 1."""
+    """Returns diffusers' latents for frames `[frames, height, width, 3]` with values from 0 to 1."""
     x = torch.tensor(frames * 2 - 1, dtype=torch.float32)
     x = x.permute(3, 0, 1, 2)[None] if kind.startswith("wan") else x.permute(0, 3, 1, 2)
     return seeded(kind).encode(x).latent_dist.mode().numpy()

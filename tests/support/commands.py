@@ -1,4 +1,4 @@
-"""Running a command in this process."""
+"""Runs a command in this process."""
 
 import sys
 from unittest import mock
@@ -9,7 +9,7 @@ from convolt.cli.main import main
 
 
 def run_command(capsys, *arguments):
-    """The exit status, stdout and stderr."""
+    """Runs `convolt` with these arguments, and returns its exit status, stdout and stderr."""
     with mock.patch.object(sys, "argv", ["convolt", *map(str, arguments)]), pytest.raises(SystemExit) as end:
         main()
     return end.value.code, *capsys.readouterr()

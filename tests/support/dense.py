@@ -1,4 +1,4 @@
-"""Depth-Anything and MobileSAM, cut down and seeded, in the files that people have."""
+"""Builds Depth-Anything and MobileSAM, cut down and seeded, and saves them as people have them."""
 
 import gguf
 import numpy as np
@@ -42,7 +42,7 @@ def standardise(network, layer, example):
 
 
 def depth_processor(size):
-    """As in the published preprocessor_config.json, whose size is 518."""
+    """Returns the image processor of the published preprocessor_config.json, at another size than 518."""
     square = {"height": size, "width": size}
     return DPTImageProcessorPil(size=square, keep_aspect_ratio=True, ensure_multiple_of=14, **IMAGENET)
 
@@ -105,7 +105,7 @@ def write_gguf(path, architecture, layout, tensors, dtype, keys=()):
 
 
 def depth_anything_gguf(folder, path, layout, dtype):
-    """Follows the conventions of vision.cpp's converter, as does `sam_gguf`."""
+    """Converts a saved Depth-Anything to GGUF as vision.cpp's converter does. So does `sam_gguf`."""
     tensors = load_file(folder / "model.safetensors")
     for name, tensor in tensors.items():
         is_transposed = ".0.resize." in name or ".1.resize." in name

@@ -1,4 +1,4 @@
-"""Small SigLIP, Gemma-3 and Whisper networks with seeded weights, saved by their own libraries."""
+"""Builds small SigLIP, Gemma-3 and Whisper networks with seeded weights, saved by their own libraries."""
 
 import gguf
 import numpy as np
@@ -22,7 +22,7 @@ TEXT_WIDTH = 64
 
 
 def seeded(network):
-    """Every parameter is drawn anew: fresh norms are identities, and a fresh projector is zero."""
+    """Draws every parameter anew, as fresh norms are identities and a fresh projector is zero."""
     torch.manual_seed(0)
     for name, tensor in network.state_dict().items():
         if tensor.ndim == 1:
@@ -38,7 +38,7 @@ def cat_pixels(processor):
 
 
 def gemma3(tokens=4, text_width=TEXT_WIDTH, **changes):
-    """The whole model, language model and all, and its image processor."""
+    """Returns a small Gemma-3, with its language model, and its image processor."""
     tower = TOWER | changes | {"vision_use_head": False}
     text = {"hidden_size": text_width, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 8}
     config = transformers.Gemma3Config(text_config=text, vision_config=tower, mm_tokens_per_image=tokens)
@@ -52,13 +52,13 @@ def gemma3(tokens=4, text_width=TEXT_WIDTH, **changes):
 
 @torch.no_grad()
 def gemma3_tokens(network, processor):
-    """For the cat, before and after the projector."""
+    """Returns the network's tokens for the cat photo, before and after the projector."""
     before = network.model.vision_tower(cat_pixels(processor)).last_hidden_state
     return before[0], network.model.multi_modal_projector(before)[0]
 
 
 def save_mmproj(path, network, processor, dtype="F32", old_names=False, projector="gemma3"):
-    """As llama.cpp's converter does, with gguf's table of names. Rounds `network` to what the file holds."""
+    """Saves a GGUF file as llama.cpp's converter does, and rounds `network` to what the file holds."""
     writer = gguf.GGUFWriter(path, "clip")
     writer.add_clip_has_vision_encoder(True)
     writer.add_clip_projector_type(projector)
@@ -99,7 +99,7 @@ def siglip(**changes):
 
 
 def whisper(kind="WhisperForConditionalGeneration", **changes):
-    """It hears one second at a time."""
+    """Returns a small Whisper that hears one second at a time, and its feature extractor."""
     config = {"d_model": 128, "encoder_attention_heads": 2, "encoder_layers": 2, "encoder_ffn_dim": 128}
     config |= {"decoder_attention_heads": 2, "decoder_layers": 1, "decoder_ffn_dim": 8}
     config |= {"max_source_positions": 50, "vocab_size": 8, "max_target_positions": 8}
@@ -110,7 +110,7 @@ def whisper(kind="WhisperForConditionalGeneration", **changes):
 
 
 def siren(seconds, rate=16_000):
-    """Rising notes that swell and fade, over a little noise."""
+    """Returns the samples of rising notes that swell and fade, over a little noise."""
     time = np.arange(round(seconds * rate)) / rate
     notes = sum(np.sin(2 * np.pi * k * (140 * time + 20 * time**2)) / k for k in range(1, 9))
     noise = np.random.default_rng(0).normal(0, 0.003, time.shape)

@@ -1,4 +1,4 @@
-"""Folders of small photos, and a check of what a nearest-neighbour upscaler makes of them."""
+"""Makes folders of small photos, and checks what a nearest-neighbour upscaler makes of them."""
 
 from pathlib import Path
 
@@ -19,5 +19,5 @@ def assert_doubled(source, target):
 
 
 def files_in(folder):
-    """Hidden ones too."""
+    """Lists every file under a folder by its relative path, hidden ones too."""
     return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())

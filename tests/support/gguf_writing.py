@@ -1,11 +1,11 @@
-"""GGUF files, written by the format's own library."""
+"""Writes GGUF files with the format's own library."""
 
 import gguf
 import numpy as np
 
 
 def write_gguf(path, architecture, tensors, layout=None, integers=None):
-    """A tensor is an array, or a pair of blocks and their type."""
+    """Writes a GGUF file. Each tensor is an array, or a pair of blocks and their type."""
     writer = gguf.GGUFWriter(path, architecture)
     if layout:
         writer.add_tensor_data_layout(layout)

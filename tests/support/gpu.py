@@ -1,4 +1,4 @@
-"""Running chosen kernels on a GPU device, between guard regions."""
+"""Runs chosen kernels on a GPU device, between guard regions."""
 
 from dataclasses import replace
 
@@ -19,26 +19,26 @@ def variants(*families):
 
 
 def restricted(gpu, keep=lambda kernel: True, **capabilities):
-    """The device with only some of the kernels, or with lesser capabilities."""
+    """Returns the device with only some of the kernels, or with lesser capabilities."""
     host = open_device(gpu).host
     return GpuDevice(host, list(filter(keep, library())), replace(host.capabilities, **capabilities))
 
 
 def forcing(gpu, name, rivals):
-    """The device with one variant in place of the families `rivals`, or None if it cannot run that."""
+    """Returns the device with one variant in place of the families `rivals`, or None if it cannot run it."""
     device = restricted(gpu, lambda kernel: kernel.name == name or kernel.family not in rivals)
     (kernel,) = (kernel for kernel in device.kernels if kernel.name == name)
     return None if device.capabilities.lacks(kernel) else device
 
 
 def planned(device, function, *shapes, dtype=F32, precision="f32"):
-    """The launches for inputs of these shapes. Nothing runs."""
+    """Returns the function's launches for inputs of these shapes, and runs nothing."""
     graph = trace(function, [TensorType(shape, dtype) for shape in shapes]).graph
     return [launch for placed in place(graph, device, precision).steps for launch in placed.launches]
 
 
 def run_watched(device, function, *arrays, precision="f32"):
-    """The results and the kernels that made them. Fails on a stray write, and never falls back."""
+    """Returns the function's results and their kernels. It fails on a stray write, and never falls back."""
     given = [host_array(array) for array in arrays]
     graph = trace(function, [TensorType(each.shape, each.dtype) for each in given]).graph
     placement = place(graph, open_device(device), precision)

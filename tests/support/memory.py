@@ -1,4 +1,4 @@
-"""Watching a device's memory."""
+"""Watches a device's memory, and makes its allocations fail."""
 
 import weakref
 

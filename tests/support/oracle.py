@@ -31,12 +31,12 @@ def run(function, *arrays, device="cpu"):
 
 
 def reference(function, *arrays):
-    """`function(torch ops, *arrays)` in float64."""
+    """Returns `function(torch ops, *arrays)`, computed in float64."""
     return function(TORCH, *(torch.tensor(np.array(array, np.float64)) for array in arrays)).numpy()
 
 
 def check(function, *arrays, constants=(), device="cpu"):
-    """`function(ops, *arrays, *constants)` must agree with PyTorch to f32 accuracy."""
+    """Asserts that `function(ops, *arrays, *constants)` agrees with PyTorch to f32 accuracy."""
     result = run(lambda *tensors: function(ops, *tensors, *constants), *arrays, device=device)
     assert result.dtype == np.float32
     assert nmse(result, reference(function, *arrays, *constants)) <= 1e-9

@@ -1,4 +1,4 @@
-"""A product on which quantised kernels have gone wrong on one driver or another."""
+"""Holds a matrix product on which quantised kernels have gone wrong on one driver or another."""
 
 import numpy as np
 

@@ -44,7 +44,7 @@ class Cluster:
 
 @contextmanager
 def local_cluster():
-    """Each worker claims a core and a GPU. The cluster's working folder holds none of a test's files."""
+    """Starts the cluster, whose workers each claim a core and a GPU, in a folder with no test's files."""
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
         environment = quiet_environment(Path(folder))
         command = [sys.executable, "-P", __file__]

@@ -13,7 +13,7 @@ from convolt.backends.gpu.sources import SOURCE_FOLDER
 
 class RewritingHost:
     def __init__(self, host, folder, rewrite, **capabilities):
-        """`rewrite` takes a source's stem and its text, and returns the new text."""
+        """Copies and changes the sources. `rewrite` maps a source's stem and text to its new text."""
         self._host, self.capabilities = host, replace(host.capabilities, **capabilities)
         self._sources = Path(shutil.copytree(SOURCE_FOLDER, folder / "kernels"))
         for source in self._sources.rglob("*.slang"):

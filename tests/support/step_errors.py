@@ -1,4 +1,4 @@
-"""How far a device may stray from the CPU on a random step."""
+"""Bounds how far a device may stray from the CPU on a random step."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ SUMMING = {"interpolate", "softmax", "avg_pool2d", "mean", "layer_norm", "rms_no
 
 
 def terms(step):
-    """Of the size of 1, in each sum. Attention's add up to 1."""
+    """Counts the terms of about size 1 in each of a step's sums. Attention's add up to 1."""
     if step.op.name == "deform_conv2d":
         return np.prod(step.inputs[1].shape[1:])
     return 1 if step.op.name == "attention" else step.inputs[0].shape[-1]

@@ -1,4 +1,4 @@
-"""Seeded random steps of every op, over views of any type and layout, and a way to run one between guards."""
+"""Draws seeded steps of every op, over views of any type and layout, and runs one between guards."""
 
 import random
 
@@ -48,7 +48,7 @@ class Draw(random.Random):
         return self.choice([1, 3, 8, 8, 13, 32])
 
     def layout(self, dtype, shape, role):
-        """Dense, channels-last or shuffled; half of the time with gaps and an offset."""
+        """Draws a view that is dense, channels-last or shuffled, half of the time with gaps and an offset."""
         rank, unit = len(shape), dtype.block_size
         free = list(range(rank - dtype.is_blocked))
         order = self.choice([free, free[:1] + free[2:] + free[1:2], self.sample(free, len(free))])
@@ -63,7 +63,7 @@ class Draw(random.Random):
         return view
 
     def tensor(self, shape, dtype=None, values=None, constant=False):
-        """Floats are exact in every type, so that rounding an operand to f16 changes nothing."""
+        """Draws a view and its data. Its floats are exact in every type, so f16 rounding changes nothing."""
         view = self.layout(dtype or self.float_type(), shape, Role.CONSTANT if constant else Role.INPUT)
         memory = np.full(view.storage.nbytes, POISON, np.uint8)
         elements = view.array(memory)
@@ -99,7 +99,7 @@ class Draw(random.Random):
         return Step(op, inputs, self.layout(dtype, shape, Role.OUTPUT), epilogue)
 
     def window(self, axes):
-        """Input sizes, then kernel, stride, padding and dilation."""
+        """Draws the input's sizes, and a kernel, stride, padding and dilation that fit them."""
         kernel = self.sizes(axes, 1, 4 if axes < 3 else 3)
         stride, dilation = (self.sizes(axes, 1, self.choice([1, 3])) for _ in range(2))
         padding = tuple(self.sizes(2, 0, 3) for _ in range(axes))
@@ -123,7 +123,7 @@ def depthwise(draw):
 
 
 def planes(draw):
-    """Depthwise, on rows of whole octets."""
+    """Draws a depthwise convolution whose rows are whole octets."""
     kernel, channels = draw.sizes(2, 1, 7), draw.choice([45, 64, 72])
     padding = tuple(draw.sizes(2, 0, most) for most in (3, 8))
     x = draw.tensor((2, channels, draw.randint(7, 30), draw.choice([8, 24, 40])))
@@ -198,7 +198,7 @@ def block_copy(draw):
 
 
 def matrix_type(draw):
-    """And a row length for it."""
+    """Draws a type for a matrix, and a row length that suits it."""
     if draw.random() < 0.5:
         return draw.float_type(), draw.choice([1, 7, 64, 77])
     dtype = draw.choice(BLOCKED)
@@ -269,13 +269,13 @@ KINDS = {
 
 
 def random_step(kind, seed):
-    """A step, and the bytes of each of its inputs."""
+    """Returns a seeded step of this kind, and the bytes of each of its inputs."""
     draw = Draw(f"{kind} {seed}")
     return KINDS[kind](draw), draw.memory
 
 
 def run_step(device, step, memory, precision="f32"):
-    """The result in float64. Raises `Refusal` if the device declines, and fails on a stray write."""
+    """Runs a step and returns its result in float64. It may raise `Refusal`, and fails on a stray write."""
     placed = PlacedStep(step, device, device.select(step, precision))
     inputs = tuple(View(storage, I32, (), ()) for storage in memory)
     placement = Placement(device, precision, inputs, (step.output,), (placed,))

@@ -1,4 +1,4 @@
-"""Real and seeded upscaler weights, with ncnn as their oracle."""
+"""Provides real and seeded upscaler weights, with ncnn as their oracle."""
 
 import re
 from importlib.resources import files
@@ -18,7 +18,7 @@ RRDB = {6: _FOLDER / "REALESRGAN_X4PLUSANIME_UP4X.param", 23: _FOLDER / "REALESR
 
 
 def cat_eye(height, width):
-    """A crop with edges and fur, as floats."""
+    """Returns a crop of the cat photo with edges and fur, as floats from 0 to 1."""
     with Image.open(CAT) as image:
         return np.asarray(image)[100 : 100 + height, 150 : 150 + width].astype(np.float32) / 255
 
@@ -29,7 +29,7 @@ def psnr(result, reference):
 
 
 def run_ncnn(param, pixels):
-    """ncnn's own result at f32, clamped as a picture is."""
+    """Returns ncnn's own result at f32, clamped as a picture is."""
     net = ncnn.Net()
     net.opt.use_vulkan_compute = net.opt.use_bf16_storage = False
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
@@ -45,7 +45,7 @@ def run_ncnn(param, pixels):
 
 
 def rrdb_layer_names(blocks, upsamplers, naming):
-    """An RRDBNet's convolutions in the order that they run."""
+    """Names an RRDBNet's convolutions in the order that they run."""
     dense = [(b, r, c) for b in range(blocks) for r in (1, 2, 3) for c in range(1, 6)]
     ups = range(1, upsamplers + 1)
     if naming == "basicsr":
@@ -60,7 +60,7 @@ def rrdb_layer_names(blocks, upsamplers, naming):
 
 
 def named_tensors(param, names):
-    """The weights of an ncnn pair under PyTorch's names, one name for each layer with weights."""
+    """Reads an ncnn model's weights under PyTorch's names. `names` has one for each layer with weights."""
     tensors = {}
     layers = re.findall(r"^(?:Convolution|PReLU) .* 0=(\d+)(?:.* 6=(\d+))?", param.read_text(), re.MULTILINE)
     with param.with_suffix(".bin").open("rb") as file:
@@ -76,7 +76,7 @@ def named_tensors(param, names):
 
 
 class NcnnWriter:
-    """Builds a graph with seeded weights."""
+    """Builds an ncnn graph with seeded weights."""
 
     def __init__(self):
         self._layers, self._data = [("Input", [], "data", "")], b""
@@ -95,7 +95,7 @@ class NcnnWriter:
         return self.layer("Convolution", [x], f"0={outputs} 1=3 4=1 5=1 6={weight.size}{activation}")
 
     def save(self, param):
-        """ncnn wants each blob read once, so a Split follows every layer."""
+        """Writes the .param and .bin files. A Split follows each layer, as ncnn wants each blob read once."""
         readers = [name for _, inputs, _, _ in self._layers for name in inputs]
         copies, lines = {}, []
         for index, (kind, inputs, blob, settings) in enumerate(self._layers):
@@ -138,7 +138,7 @@ def seeded_rrdb(param, blocks=1, upsamplers=2, unshuffle=1, features=8, growth=4
 
 
 def nearest_tensors(scale):
-    """A compact network whose branch is zero, so that it only repeats pixels."""
+    """Returns the weights of a compact network whose branch is zero, so that it only repeats pixels."""
     shapes = {"0.weight": (8, 3, 3, 3), "0.bias": 8, "1.weight": 8}
     shapes |= {"2.weight": (3 * scale**2, 8, 3, 3), "2.bias": 3 * scale**2}
     return {f"body.{name}": np.zeros(shape, np.float32) for name, shape in shapes.items()}

@@ -1,1 +1,1 @@
-"""One model over many files: finding them, naming their results, and spreading the work."""
+"""Runs one model over many files: finds them, names their results, and spreads the work."""

@@ -1,4 +1,4 @@
-"""What runs in a cluster's worker process. It shares no files with the driver, and needs no network."""
+"""Holds what runs in a cluster's worker process, which has none of the driver's files and no network."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class PackedModel(NamedTuple):
 
 
 def pack(source: str) -> PackedModel:
-    """On the driver: the weight file, and those beside it that loading reads."""
+    """Reads a model's weight file and the files beside it that loading needs, to send them to workers."""
     weights = whole_of(locate(source))
     names = [weights.name, *SETTINGS_FILES]
     if weights.name.endswith(INDEX_SUFFIX):
@@ -44,7 +44,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def own_device(gpu_ids: Sequence[int | str]) -> str:
-    """Ray confines a worker through CUDA_VISIBLE_DEVICES, which Vulkan ignores. So the worker picks."""
+    """Returns the name of the device that Ray gave this worker.
+
+    Ray confines a worker through CUDA_VISIBLE_DEVICES, which Vulkan ignores, so the worker has to pick.
+    """
     if not gpu_ids:
         return "cpu"
     gpus, given = real_gpus(), str(gpu_ids[0])
@@ -58,8 +61,8 @@ def own_device(gpu_ids: Sequence[int | str]) -> str:
     )
 
 
-class ClusterNode:
-    """Its methods return their errors, which so reach the driver as they are.
+class ModelActor:
+    """The Ray actor that holds a model. Its methods return their errors, so that Ray does not wrap them.
 
     Two threads call `process`: one decodes or encodes while the other has the device.
     """

@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster, as the driver sees them."""
+"""Joins a Ray cluster, and starts and calls its workers from the driver's side."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from convolt.batch.actor import ClusterNode, pack
+from convolt.batch.actor import ModelActor, pack
 from convolt.batch.task import FileJob, ModelChoice, Task
 from convolt.batch.workers import Computed, Extras, FileWorker, UnpreparedError, is_loss
 from convolt.errors import DeviceError, Error, UsageError
@@ -37,7 +37,7 @@ class Share(NamedTuple):
 
 
 def shares(nodes: Sequence[Mapping[str, Any]], device: str) -> list[Share]:
-    """One for each GPU, or else one for each machine's cores, all of which a CPU model uses."""
+    """Returns a share for each GPU. Without GPUs, each machine gets one share of all its cores."""
 
     def counts(resource: str) -> list[int]:
         return [int(node["Resources"].get(resource, 0)) for node in nodes if node["Alive"]]
@@ -81,7 +81,7 @@ def cluster_workers(
 
 
 def _knock(address: str) -> None:
-    """Ray would go on trying for minutes."""
+    """Fails quickly if nothing listens at the address, where Ray would go on trying for minutes."""
     try:
         parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
         host, port = parts.hostname, parts.port
@@ -97,7 +97,7 @@ def _knock(address: str) -> None:
 
 
 def _join(address: str) -> None:
-    """On a thread, since Ray heeds neither Ctrl-C nor a deadline while it connects."""
+    """Connects to the cluster on a thread, since Ray heeds neither Ctrl-C nor a deadline meanwhile."""
     import ray
 
     # Ray prints a page on stdout, among our results, for each worker that dies. No option turns that off.
@@ -124,7 +124,7 @@ def _join(address: str) -> None:
 
 
 class RayWorker(FileWorker):
-    """An actor, which is started anew when it dies or loses its device."""
+    """Computes files on a Ray actor, which is started anew when it dies or loses its device."""
 
     lanes = 2
     attempts = 3
@@ -158,7 +158,7 @@ class RayWorker(FileWorker):
         resource, amount = self._share
         options = {"num_cpus": 0, f"num_{resource.lower()}s": amount, "max_concurrency": self.lanes}
         for attempt in range(1, self.attempts + 1):
-            actor = ray.remote(ClusterNode).options(**options).remote()
+            actor = ray.remote(ModelActor).options(**options).remote()
             try:
                 description: str = self._await_start(self._load(actor))
             except Error as error:
@@ -235,7 +235,7 @@ class RayWorker(FileWorker):
 
 
 class _Died(DeviceError):
-    """The process is gone, or its machine."""
+    """An actor's process has ended, or its machine is gone."""
 
 
 def _lines(error: BaseException) -> list[str]:

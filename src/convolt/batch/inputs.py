@@ -1,4 +1,4 @@
-"""From the names, folders and patterns that a user gives, to files."""
+"""Finds the files that the user's names, folders and patterns stand for."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Found(NamedTuple):
 
 
 def find_inputs(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kind: str) -> Found:
-    """Each file once, in the order given. A folder stands for the wanted files directly in it.
+    """Returns each file once, in the order given. A folder stands for the wanted files directly in it.
 
     A file that is named is taken whatever its name, and even if it is missing: reading it will say so.
     """
@@ -50,7 +50,10 @@ def is_pattern(argument: str) -> bool:
 
 
 def _entry(path: Path) -> tuple[str, str]:
-    """The same however the folder is spelled. A link to a file is another entry, with its own result."""
+    """Returns a key for a file that is the same however its folder is spelled.
+
+    A link to a file has another key, and so gets its own result.
+    """
     return os.path.realpath(path.parent), os.path.normcase(path.name)
 
 
@@ -78,7 +81,7 @@ def _matches(pattern: str) -> Iterator[Input]:
 
 
 def _split(pattern: str) -> tuple[Path, str]:
-    """The folder where a pattern starts, whose own name may have brackets, and the pattern within it."""
+    """Splits a pattern into its starting folder, whose name may have brackets, and the rest."""
     *folders, last = Path(os.path.expanduser(pattern)).parts  # noqa: PTH111 (Path's can raise)
     start = Path()
     while folders and not is_pattern(str(start / folders[0])):
@@ -97,6 +100,6 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _counting_order(path: Path) -> tuple[list[str | int], str]:
-    """2.png comes before 10.png."""
+    """Returns a sort key that reads digits as numbers, so that 2.png comes before 10.png."""
     pieces = re.split(r"([0-9]+)", str(path))
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)

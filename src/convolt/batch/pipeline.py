@@ -1,6 +1,6 @@
-"""Moves files through three overlapping stages: reading, computing on workers, and saving.
+"""Moves files through three overlapping phases: reading, computing on workers, and saving.
 
-The stages' threads are daemons, so that Ctrl-C need not wait for a large picture to be decoded or compressed.
+Their threads are daemons, so that Ctrl-C need not wait for a large picture to be decoded or compressed.
 """
 
 from __future__ import annotations
@@ -40,14 +40,14 @@ class Outcome(NamedTuple):
 
 
 class Listener(Protocol):
-    """Called from any thread. An error that it raises ends the batch."""
+    """Hears of a batch's progress, from any thread. An error that it raises ends the batch."""
 
     def notice(self, message: str) -> None: ...
 
     def stepped(self, job: FileJob, done: int, total: int) -> None: ...
 
     def finished(self, outcome: Outcome) -> None:
-        """Once for each job, in any order."""
+        """Is called once for each job, in any order."""
 
 
 @dataclass(eq=False)
@@ -90,7 +90,7 @@ class Pipeline:
         self._fatal: BaseException | None = None
 
     def run(self) -> None:
-        """Returns when every job has an outcome. However it ends, no file is left half written."""
+        """Runs the batch until every job has an outcome. However it ends, no file is left half written."""
         lanes = [partial(self._work, worker) for worker in self._workers for _ in range(worker.lanes)]
         threads = []
         try:
@@ -114,10 +114,10 @@ class Pipeline:
         if self._fatal:
             raise self._fatal
 
-    def _start(self, stage: Callable[[], None]) -> threading.Thread:
+    def _start(self, phase: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
             try:
-                stage()
+                phase()
             except _Stopped:
                 pass
             except BaseException as error:
@@ -128,7 +128,7 @@ class Pipeline:
         return thread
 
     def stop(self, fatal: BaseException | None = None) -> None:
-        """From any thread. Once it returns, no file is half written and no other will be begun."""
+        """Ends the batch, from any thread. Once it returns, no file is half written or will be begun."""
         with self._changed:
             if not self._is_over:
                 self._is_over, self._fatal = True, fatal
@@ -136,7 +136,10 @@ class Pipeline:
             self._changed.wait_for(lambda: not self._writing)
 
     def _wait(self, is_met: Callable[[], object]) -> None:
-        """With the lock held. The caller then changes something, which others may be waiting for."""
+        """Waits for a condition, with the lock held.
+
+        It also wakes the other threads, as the caller is about to change what they may be waiting for.
+        """
         while not self._changed.wait_for(lambda: self._is_over or is_met(), _WAKE_SECONDS):
             pass
         self._check()
@@ -309,5 +312,5 @@ class Pipeline:
 
 
 def _size(result: Any) -> int:
-    """Roughly, in bytes."""
+    """Estimates how many bytes a result takes."""
     return len(result) if isinstance(result, list | bytes) else int(getattr(result, "colour", result).nbytes)

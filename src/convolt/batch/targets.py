@@ -1,4 +1,4 @@
-"""Where results are saved. Whatever is wrong with that is found before the work starts."""
+"""Decides where results are saved, and finds whatever is wrong with that before the work starts."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def _targets(inputs: Sequence[Input], naming: Naming) -> dict[Path, Path]:
 
 
 def _lies_among_results(file: Input, target: Path, naming: Naming) -> bool:
-    """Whether a folder or pattern has swept up what an earlier run saved, perhaps of a photo now gone."""
+    """Says whether a folder or pattern has swept up a result that an earlier run saved."""
     if file.is_named:
         return False
     folder = Path(os.path.realpath(file.path.parent))
@@ -127,7 +127,7 @@ def is_folder_name(output: str) -> bool:
 
 
 def prepare_target(target: Path, sources: Sequence[Path]) -> None:
-    """For one result that is made from all the sources."""
+    """Makes the folder for one result of many sources, and refuses a target that is one of them."""
     prepare_folder(target.parent)
     if (identity := _identity(target)) and identity in map(_identity, sources):
         raise _is_an_input(target)
@@ -147,7 +147,7 @@ def _is_an_input(target: Path) -> UsageError:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for every name of a file, links included."""
+    """Returns a key that every name of a file shares, links included, or None if it is missing."""
     try:
         status = path.stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""What a command does to one file, apart from where and when that happens."""
+"""Describes what a command does to one file, apart from where and when that happens."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class FileJob(NamedTuple):
     target: Path | None = None  # None if the result is printed
 
     def check_fits(self, height: int, width: int) -> None:
-        """Whether the target's format holds such a picture: worth knowing before it is computed."""
+        """Raises if the target's format cannot hold a picture of this size, before it is computed."""
         from convolt.media.writing import check_format
 
         assert self.target is not None
@@ -37,24 +37,27 @@ class FileJob(NamedTuple):
 
 
 class Task(ABC):
-    """A subclass holds its command's options. It is pickled for a cluster, and called from any thread."""
+    """A command's work on one file. A subclass holds the command's options.
+
+    It is pickled for a cluster, and called from any thread.
+    """
 
     step_name: ClassVar[str] = "steps"  # what `compute` counts, if it reports progress
     quality: int | None = None  # of lossy pictures
 
     @abstractmethod
     def refusal(self, model: Model) -> str | None:
-        """Why this is the wrong model, if it is, in words that follow "which"."""
+        """Says why this is the wrong model, in words that follow "which", or returns None."""
 
     def read(self, source: Path) -> Any:
-        """What `compute` gets as `data`. The device is meanwhile busy with another file."""
+        """Reads a file into the `data` that `compute` gets, while the device is busy with another."""
         from convolt.media.reading import read_picture
 
         return read_picture(source)
 
     @abstractmethod
     def compute(self, model: Any, data: Any, job: FileJob, progress: Progress) -> Result:
-        """An error here is taken to be this file's fault, so check the options before."""
+        """Runs the model on one file. An error is blamed on that file, so check options earlier."""
 
     def profile(self, model: Any, data: Any, job: FileJob) -> Profile:
         profile: Profile = model.profile(data)
@@ -77,7 +80,7 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """The arguments of `load_model`."""
+    """The arguments of `load_model`, kept so that each worker can load the model for itself."""
 
     source: str
     device: str = "auto"
@@ -107,7 +110,7 @@ def describe(model: Model) -> str:
 
 
 def as_error(error: Exception) -> Error:
-    """One strange file must not end a night's work, so whatever it raises becomes a line in the list."""
+    """Turns whatever a file raised into one of our errors, so that one strange file cannot end a batch."""
     if isinstance(error, Error):
         return type(error)(str(error))  # without the traceback, whose frames hold the picture
     if isinstance(error, MemoryError):

@@ -1,4 +1,4 @@
-"""What holds a model and computes results: here, one of this machine's devices."""
+"""Defines the workers that hold a model and compute results, and the one for a local device."""
 
 from __future__ import annotations
 
@@ -41,17 +41,20 @@ class FileWorker(ABC):
 
     @abstractmethod
     def prepare(self) -> str | None:
-        """Called before each file. After loading the model, says what runs where.
+        """Makes the worker ready before each file. If it loaded the model, it says what runs where.
 
         `DeviceError` retires the worker, and any other error ends the batch.
         """
 
     @abstractmethod
     def process(self, job: FileJob, data: Any, progress: Progress, is_retry: bool) -> Computed:
-        """An error that `is_loss` is the worker's, as is `UnpreparedError`. Any other is the file's."""
+        """Computes one file's result.
+
+        An error that `is_loss` is the worker's fault, as is `UnpreparedError`. Any other is the file's.
+        """
 
     def close(self) -> None:  # noqa: B027 (most have nothing to do)
-        """Makes the other methods return soon."""
+        """Stops the worker, so that calls in progress on other threads return soon."""
 
 
 def is_loss(error: BaseException) -> bool:
@@ -59,7 +62,9 @@ def is_loss(error: BaseException) -> bool:
 
 
 class DeviceWorker(FileWorker):
-    """A device that has failed is not used again: a lost one may report success and give garbage.
+    """Computes files on one of this machine's devices.
+
+    A device that has failed is not used again: a lost one may report success and give garbage.
 
     Nor does its file go to another device, which the file might take down too.
     """
@@ -95,7 +100,7 @@ class DeviceWorker(FileWorker):
 
 
 def real_gpus() -> list[DeviceInfo]:
-    """Each card once, the discrete ones first. Software drivers do not count."""
+    """Lists each graphics card once, the discrete ones first. Software drivers do not count."""
     gpus = [info for info in devices() if info.kind in _GPU_KINDS]
     # Twin cards have one description, so only another interface's or driver's can be the same card again.
     first_seen: dict[str, tuple[str, str]] = {}

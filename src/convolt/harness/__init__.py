@@ -1,1 +1,1 @@
-"""Checks and timings: of the cases of ggml's tests, of whole networks, and of rival kernels."""
+"""Checks and times three things: the cases of ggml's tests, whole networks, and rival kernels."""

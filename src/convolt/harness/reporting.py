@@ -1,4 +1,4 @@
-"""What the reports of cases and of networks share: statuses, the JSON version, and safe text."""
+"""Holds what the reports of cases and of networks share: statuses, the JSON version, and safe text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The one clock that we and every peer are timed by."""
+"""Times convolt and every peer in the same way."""
 
 from __future__ import annotations
 

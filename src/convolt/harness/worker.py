@@ -1,4 +1,4 @@
-"""A process that makes calls for us, so that a crash or a hang costs one case and not the run."""
+"""Makes calls in another process, so that a crash or a hang costs one case and not the run."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Crash(Error):
 
 
 class WorkerProcess:
-    """Starts with the first call, and again after a crash. Its standard error is passed on to ours."""
+    """A child process that starts at the first call and again after a crash. We pass on its stderr."""
 
     def __init__(self, timeout: float, threads: int | None = None) -> None:
         self._timeout = timeout
@@ -40,7 +40,7 @@ class WorkerProcess:
         self._messages = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 
     def call(self, function: Callable[..., Returned], *arguments: Any, grace: float = 0) -> Returned:
-        """Raises what the call raises if that is one of our errors, and otherwise `Crash`."""
+        """Calls a function in the process. Our own errors are raised as they are, and others as `Crash`."""
         process = self._process = self._process or self._start()
         assert process.stdin and process.stdout
         expired = threading.Event()

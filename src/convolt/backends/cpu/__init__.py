@@ -1,1 +1,1 @@
-"""The CPU backend: NumPy and its BLAS, on a pool of threads."""
+"""Runs steps on the CPU with NumPy and its BLAS, on a pool of threads."""

@@ -1,4 +1,4 @@
-"""The elementwise functions, and the epilogue that applies them to a tile while it is in cache."""
+"""Defines the elementwise functions, and applies an epilogue of them to a tile while it is in cache."""
 
 from __future__ import annotations
 
@@ -73,7 +73,10 @@ def _hardswish(x: Floats, out: Floats) -> None:
 
 
 def _mish(x: Floats, out: Floats) -> None:
-    """`tanh(softplus(x))` is `n / (n + 2)`, and 1 in f32 long before `x` is 20."""
+    """Computes `x * tanh(softplus(x))` with a single exponential.
+
+    The tanh is `n / (n + 2)` for `n = exp(x) * (exp(x) + 2)`, which is 1 in f32 long before `x` is 20.
+    """
     grown, n = scratch_like("first", x), scratch_like("second", x)
     np.exp(x.clip(-math.inf, 20, out=grown), out=grown)
     np.multiply(np.add(grown, 2, out=n), grown, out=n)
@@ -96,7 +99,7 @@ def _softplus(x: Floats, threshold: Floats | float, out: Floats) -> None:
 
 
 def _gelu(x: Floats, out: Floats) -> None:
-    """`relu(x) - |x| * erfc(|x| / sqrt(2)) / 2`, which cancels nothing in either tail."""
+    """Computes GELU as `relu(x) - |x| * erfc(|x| / sqrt(2)) / 2`, which stays accurate in both tails."""
     size, t, tail = (scratch_like(slot, x) for slot in ("first", "second", "third"))
     np.abs(x, out=size).clip(0, 12, out=size)  # the tail is nil there, and infinity stays out of it
     scale = math.sqrt(2) / _ERFC_P
@@ -159,7 +162,10 @@ class Output:
         ]
 
     def write(self, tile: Tile, values: NDArray[Any], overwrite: bool = True) -> None:
-        """Finishes one tile. With `overwrite`, `values` is f32 scratch, or this very tile of the output."""
+        """Applies the epilogue to one tile's values, and stores them in the output.
+
+        With `overwrite`, `values` may be changed, and must be f32 scratch or this very tile of the output.
+        """
         target = self.array[tile]
         if not self._stages:
             convert(values, target)

@@ -1,4 +1,4 @@
-"""Kernels compute in f32. These move values to and from arrays of any float type; uint16 stands for bf16."""
+"""Converts between f32, which kernels compute in, and the other float types. uint16 stands for bf16."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def convert(source: NDArray[Any], target: NDArray[Any]) -> None:
 
 
 def as_f32(array: NDArray[Any], slot: str) -> Floats:
-    """The array itself if it is f32, or else a copy in this scratch slot."""
+    """Returns the array itself if it is f32, or else an f32 copy in this scratch slot."""
     if array.dtype == np.float32:
         return array
     values = scratch_like(slot, array)

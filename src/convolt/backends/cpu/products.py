@@ -1,4 +1,4 @@
-"""What the kernels built on BLAS share: how to cut a product up, and where its operands may lie."""
+"""Helps the kernels built on BLAS to cut a product up, and to tell where its operands may lie."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _WORTH_A_THREAD = 2**22
 
 
 def cut_product(rows: int, depth: int, width: int, most_columns: int) -> tuple[int, list[slice]]:
-    """For `[rows, depth] @ [depth, width]`: the most rows in a tile, and the cuts of the columns."""
+    """Cuts up `[rows, depth] @ [depth, width]`: returns the most rows in a tile, and the column slices."""
     pieces = -(-width // max(most_columns, 1))
     row_size = depth + -(-width // pieces)
     height = limits.cache // row_size
@@ -38,7 +38,7 @@ def cut_product(rows: int, depth: int, width: int, most_columns: int) -> tuple[i
 
 
 def suits_blas(matrices: NDArray[Any]) -> bool:
-    """Whether BLAS takes the last two axes as they lie. Otherwise NumPy copies, or loops slowly."""
+    """Says whether BLAS takes the last two axes as they lie. Otherwise NumPy copies, or loops slowly."""
     (height, width), (down, across) = matrices.shape[-2:], matrices.strides[-2:]
     by_rows, by_columns = across == 4 and down >= 4 * width, down == 4 and across >= 4 * height
     return matrices.dtype == np.float32 and (by_rows or by_columns)
@@ -53,7 +53,7 @@ def blas_operand(matrices: NDArray[Any], slot: str) -> Floats:
 
 
 def result_for(target: NDArray[Any]) -> Floats:
-    """Where to have BLAS write a product: `target` itself if it can."""
+    """Returns the array for BLAS to write a product to: `target` if it can, or else scratch memory."""
     return target if suits_blas(target) else _like(target, "result")
 
 

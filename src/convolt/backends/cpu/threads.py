@@ -1,4 +1,4 @@
-"""The threads that kernels run on. NumPy lets go of the interpreter's lock inside large operations."""
+"""Runs kernels on a pool of threads. NumPy lets go of the interpreter's lock inside large operations."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _busy = threading.Lock()
 
 @functools.cache
 def thread_count() -> int:
-    """The cores that this process may run on, or fewer if OMP_NUM_THREADS says so."""
+    """Counts the cores that this process may run on, or fewer if OMP_NUM_THREADS says so."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
@@ -27,7 +27,7 @@ def thread_count() -> int:
 
 @contextmanager
 def all_cores() -> Iterator[None]:
-    """Surrounds a run of kernels. Runs take turns, and BLAS starts no threads beside ours meanwhile."""
+    """Reserves the cores for one run of kernels: other runs wait, and BLAS starts no threads of its own."""
     with _busy, np.errstate(all="ignore"):
         before = [(library, library.get_num_threads()) for library in _blas_libraries()]
         try:
@@ -71,7 +71,7 @@ def for_each(work: Callable[[Item], None], items: Sequence[Item]) -> None:
 
 
 class _Share:
-    """One more thread's part in a `for_each`. An executor's futures would cost a small layer a tenth more."""
+    """A helper thread's part in a `for_each`. An executor's futures would slow a small layer by a tenth."""
 
     def __init__(self, drain: Callable[[], None]) -> None:
         self._drain = drain

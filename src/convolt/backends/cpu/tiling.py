@@ -23,7 +23,7 @@ Floats = NDArray[np.float32]
 
 @dataclass
 class TileLimits:
-    """In f32 elements, for one thread. Tests lower them, so that small problems take many tiles."""
+    """The sizes of one thread's tiles, in f32 elements. Tests lower them to cut up small problems too."""
 
     # What a tile should come to. Smaller ones stay nearer the core, but lose more to the interpreter's lock.
     cache: int = 2**19
@@ -34,7 +34,7 @@ limits = TileLimits()
 
 
 def tiles(shape: Shape, most: int, order: Sequence[int] | None = None) -> list[Tile]:
-    """Boxes of like size, of `most` elements at most, that cover `shape`. Slow axes are cut first."""
+    """Covers `shape` with boxes of like size, of `most` elements at most. Slow axes are cut first."""
     cuts = [[slice(0, length)] for length in shape]
     inner, count = math.prod(shape), 1
     for axis in range(len(shape)) if order is None else order:
@@ -60,7 +60,7 @@ def shape_of(tile: Tile) -> Shape:
 
 
 def memory_order(array: NDArray[Any]) -> Shape:
-    """The axes from slowest to fastest."""
+    """Returns the array's axes, from the slowest in memory to the fastest."""
     return _order_of(array.strides)
 
 
@@ -78,7 +78,7 @@ _scratch = _Scratch()
 
 
 def scratch(slot: str, shape: Shape, order: Shape | None = None) -> Floats:
-    """An uninitialised array, which is this thread's until it asks for the same slot again."""
+    """Returns an uninitialised array, which is this thread's until it asks for the same slot again."""
     size, strides = _dense(shape, order)
     memory = _scratch.slots.get(slot)
     if memory is None or memory.size < size:

@@ -1,4 +1,4 @@
-"""Sliding windows over one tile of an input, padded only where the tile needs it."""
+"""Slides windows over one tile of an input, padded only where the tile needs it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from convolt.graph.node import Shape
 
 
 class Window(NamedTuple):
-    """Along each spatial axis, tap `k` of output `o` reads input `o * stride + k * dilation - before`."""
+    """How a kernel slides: tap `k` of output `o` reads input `o * stride + k * dilation - before`."""
 
     kernel: Shape
     stride: Shape
@@ -55,7 +55,7 @@ class Patch:
         return padded
 
     def windows(self) -> Floats:
-        """A view `[N, C, *kernel, *positions]`."""
+        """Returns the taps of every position, as an array `[N, C, *kernel, *positions]`."""
         return self._slide(self.values()) if self.windows_in_place is None else self.windows_in_place
 
     def _slide(self, padded: Floats) -> Floats:

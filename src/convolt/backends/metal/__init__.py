@@ -1,4 +1,4 @@
-"""The Metal host, over PyObjC."""
+"""Runs the GPU kernels through Metal, by way of PyObjC."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from convolt.errors import DeviceError
 
 
 def adapters() -> list[Adapter]:
-    """Every Metal device that can run our kernels. Other systems have none, and that is no problem."""
+    """Lists every Metal device that can run our kernels. Other systems than macOS have none."""
     if platform.system() != "Darwin":
         return []
     try:

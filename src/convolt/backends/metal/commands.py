@@ -1,4 +1,4 @@
-"""Recordings. A Metal command buffer runs only once, so a recording is a list that is quick to encode.
+"""Records launches. A Metal command buffer runs only once, so a recording is a list, quick to encode.
 
 Indirect command buffers could be replayed, but are known to crash on M1 and M2 and in virtual machines.
 """

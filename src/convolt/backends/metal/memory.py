@@ -1,4 +1,4 @@
-"""Buffers. Apple's GPUs share memory with the CPU, so there is no staging."""
+"""Allocates buffers. Apple's GPUs share memory with the CPU, so there is no staging."""
 
 from __future__ import annotations
 

@@ -30,7 +30,10 @@ def physical_devices() -> list[PhysicalDevice]:
 
 
 def _is_usable(handle: Handle) -> bool:
-    """Buffer addresses came with Metal 3. Other makers' GPUs would reach shared buffers over the bus."""
+    """Says whether a device is Apple's own GPU with Metal 3.
+
+    Buffer addresses came with Metal 3, and other makers' GPUs would reach shared buffers over the bus.
+    """
     if _is_virtual(handle):  # it reports a far older family than the chip behind it
         return platform.machine() == "arm64" and bool(objc.macos_available(15, 0))
     return all(map(handle.supportsFamily_, (Metal.MTLGPUFamilyMetal3, Metal.MTLGPUFamilyApple7)))

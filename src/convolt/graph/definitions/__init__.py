@@ -1,1 +1,1 @@
-"""The ops: static attributes and a shape rule each. Backends register their kernels by these classes."""
+"""Defines the ops, each with its attributes and shape rule. Backends register kernels by these classes."""

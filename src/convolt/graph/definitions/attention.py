@@ -1,4 +1,4 @@
-"""Attention as one op, so that no backend has to hold all of its scores."""
+"""Defines attention as one op, so that no backend has to hold all of its scores."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from convolt.graph.node import Node, Op, OpPart, Shape
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """`softmax(scale * query @ key.mT + mask) @ value`, where the mask is an optional fourth input.
+    """Computes `softmax(scale * query @ key.mT + mask) @ value`. The mask is an optional fourth input.
 
     The leading axes broadcast. A query whose every score is minus infinity gives zeros.
     """
@@ -49,6 +49,6 @@ class Attention(Op):
 
 
 def operand_shapes(result: Shape, *inputs: Shape) -> list[Shape]:
-    """What an attention's inputs broadcast to."""
+    """Returns the shapes that an attention's inputs broadcast to."""
     batch, keys = result[:-2], inputs[1][-2]
     return [(*batch, *shape[-2:]) for shape in inputs[:3]] + [(*result[:-1], keys) for _ in inputs[3:]]

@@ -1,4 +1,4 @@
-"""Checks that several shape rules share."""
+"""Holds the checks that several shape rules share."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def window_counts(
     padding: Sequence[tuple[int, int]],
     dilation: Shape,
 ) -> Shape:
-    """How many positions a sliding window takes along each axis."""
+    """Checks a sliding window, and returns how many positions it takes along each axis."""
     require(min(kernel) > 0, op, f"the kernel size must be positive, not {list(kernel)}")
     require(min(stride) > 0, op, f"stride must be positive, not {list(stride)}")
     require(min(dilation) > 0, op, f"dilation must be positive, not {list(dilation)}")

@@ -1,4 +1,4 @@
-"""Convolutions over one to three spatial axes. Inputs are `[N, C, *spatial]`; a bias is an epilogue stage."""
+"""Defines convolutions of `[N, C, *spatial]` over one to three axes. A bias is an epilogue stage."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _check_operands(op: str, x: Node, weight: Node, axes: int, groups: int) -> N
 
 
 def _windows(op: Conv | Im2Col, axis: int, span: range, size: int, taps: int) -> tuple[Padding, Cut]:
-    """The padding and the stretch of the input that give the windows `span` on a spatial axis."""
+    """Returns the padding and the stretch of the input that give the windows `span` on a spatial axis."""
     first = span.start * op.stride[axis] - op.padding[axis][0]
     length = (len(span) - 1) * op.stride[axis] + (taps - 1) * op.dilation[axis] + 1
     inside = range(size)[max(first, 0) : max(first + length, 0)]
@@ -43,7 +43,7 @@ def _with(values: tuple[Item, ...], index: int, value: Item) -> tuple[Item, ...]
 
 @dataclass(frozen=True)
 class Conv(Op):
-    """Cross-correlation with a weight `[out channels, in channels / groups, *kernel]` and zero padding."""
+    """Cross-correlates a zero-padded input with a weight `[out channels, in channels / groups, *kernel]`."""
 
     takes_epilogue = True
     is_contraction = True
@@ -94,8 +94,10 @@ class Conv(Op):
 
 @dataclass(frozen=True)
 class ConvTranspose(Op):
-    """With a weight `[in channels, out channels / groups, *kernel]`, input `i` and tap `k` add to output
-    `i * stride + k * dilation - padding`."""
+    """A transposed convolution, with a weight `[in channels, out channels / groups, *kernel]`.
+
+    Input `i` and tap `k` add to output `i * stride + k * dilation - padding`.
+    """
 
     takes_epilogue = True
     is_contraction = True
@@ -138,7 +140,10 @@ class ConvTranspose(Op):
         return int(axis != 1 or self.groups == 1)
 
     def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
-        """A part's padding only says where it starts, and may be negative. Its output says where it ends."""
+        """Returns the op and the cuts of its inputs that give `span` of the result along an axis.
+
+        A part's padding only says where it starts, and may be negative. Its output says where it ends.
+        """
         if axis < 2:
             return OpPart(self, (None, Cut(1, span)) if axis else (Cut(0, span), None))
         stride, shift = self.stride[axis - 2], self.padding[axis - 2]
@@ -200,7 +205,7 @@ class DeformConv(Op):
 
 @dataclass(frozen=True)
 class Im2Col(Op):
-    """Each window as a row: `[N, *positions, C * prod(kernel)]`, with the channel slowest in a row."""
+    """Writes each window as a row of `[N, *positions, C * prod(kernel)]`, with the channel slowest."""
 
     name = "im2col"
     names_its_type = True

@@ -1,4 +1,4 @@
-"""Copies and casts. Elementwise arithmetic is a copy with an epilogue, which lets chains of it fuse."""
+"""Defines copies and casts. Elementwise arithmetic is a copy with an epilogue, so chains of it fuse."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops over the rows of matrices. Their weights and tables may be quantised."""
+"""Defines the ops over the rows of matrices. Their weights and tables may be quantised."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from convolt.graph.node import Cut, Node, Op, OpPart, Shape
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """`x [..., M, K]` times the transpose of `weight [..., N, K]`; the leading axes broadcast."""
+    """Multiplies `x [..., M, K]` by the transpose of `weight [..., N, K]`. The leading axes broadcast."""
 
     name = "matmul"
     takes_epilogue = True
@@ -48,7 +48,7 @@ class MatMul(Op):
 
 @dataclass(frozen=True)
 class GetRows(Op):
-    """`table [*batch, rows, N]` at `indices [*batch, R]` gives `[*batch, R, N]`, decoded to f32.
+    """Looks up `indices [*batch, R]` in `table [*batch, rows, N]`, giving `[*batch, R, N]`, decoded.
 
     Indices that the host can see are checked before a run. One that is out of range all the same gives a
     row of NaN (all bits set, so -1 in an i32 table) and reads nothing.

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements. They become views or copies, so no backend has a kernel for them."""
+"""Defines the ops that rearrange elements. They become views or copies, so they need no kernels."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from convolt.graph.view import View
 
 class ViewOp(Op):
     def forward(self, source: View) -> View | None:
-        """The result as a view of its input's storage, or None if the input must be made dense first."""
+        """Returns the result as a view of its input's storage, or None if the input must be dense first."""
         raise NotImplementedError
 
     def backward(self, result: View, source_shape: Shape) -> View | None:
-        """Where the input would have to lie for the result to be `result`, if anywhere."""
+        """Returns where the input would have to lie for the result to be `result`, or None if nowhere."""
         return None
 
 
@@ -99,7 +99,7 @@ class Expand(ViewOp):
 
 @dataclass(frozen=True)
 class Concat(Op):
-    """Where it can, the compiler has each input's producer write straight into its slice."""
+    """Joins its inputs along an axis. Where it can, each input's producer writes straight into its slice."""
 
     name = "cat"
     follows_input_layout = True

@@ -1,4 +1,4 @@
-"""Resizing, as a table of taps for each axis, so that every backend samples the very same positions."""
+"""Defines resizing by a table of taps for each axis, so that every backend samples the same positions."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ Filter = Literal["nearest", "nearest-exact", "nearest-ggml", "linear", "cubic"]
 
 
 class Taps(NamedTuple):
-    """Output `i` is the sum over `t` of `weights[i, t] * input[indices[i, t]]`. Indices are in range."""
+    """How one axis is resampled: output `i` sums `weights[i, t] * input[indices[i, t]]` over `t`.
+
+    The indices are always in range.
+    """
 
     indices: NDArray[np.int32]
     weights: NDArray[np.float32]

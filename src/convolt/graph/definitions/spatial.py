@@ -1,4 +1,4 @@
-"""Pooling and padding."""
+"""Defines pooling and padding."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from convolt.graph.node import Node, Op, Shape
 
 @dataclass(frozen=True)
 class Pool(Op):
-    """Windows over the last two axes of `[N, C, H, W]`.
+    """Takes the maximum or the average of each window over the last two axes of `[N, C, H, W]`.
 
     `max` skips padding, and a window with nothing else gives the lowest finite f32, as in ggml. `avg`
     divides by the taps inside the padded input, or inside the input itself without `count_padding`.

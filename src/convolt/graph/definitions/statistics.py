@@ -1,4 +1,4 @@
-"""Means and normalisations. A norm's scale and shift are epilogue stages, as is an activation after it."""
+"""Defines means and norms. A norm's scale and shift are epilogue stages, as is an activation after it."""
 
 from __future__ import annotations
 

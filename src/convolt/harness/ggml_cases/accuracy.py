@@ -1,4 +1,4 @@
-"""What a case should give, and whether a result is close enough to it."""
+"""Works out what a case should give, and whether a result is close enough to it."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ class CaseProblem:
         return decoded(stored(values, result.dtype), result.dtype) if self._converts else values
 
     def judge(self, values: Array, limit: float, may_round: bool = False) -> Verdict:
-        """With `may_round`, the reference on operands rounded to f16 counts too, if it is closer."""
+        """Compares a result with the reference.
+
+        With `may_round`, the reference on operands rounded to f16 counts too, if it is closer.
+        """
         elementwise = not self.case.result().dtype.is_blocked  # there, a whole step may differ at a tie
         verdict = compare(values, self.expected, limit, elementwise)
         if verdict.problem and may_round and self.case.multiplies:
@@ -65,7 +68,10 @@ class CaseProblem:
 
 
 def compare(values: Array, expected: Array, limit: float, elementwise: bool = True) -> Verdict:
-    """By the normalised mean squared error. Infinities, and the largest f32, must match in place and sign."""
+    """Judges values by their normalised mean squared error.
+
+    Infinities, and the largest f32, must match in place and sign.
+    """
     if values.shape != expected.shape:
         return Verdict(math.inf, f"sizes {list(values.shape[::-1])}, expected {list(expected.shape[::-1])}")
     got, wanted = values.reshape(-1), expected.reshape(-1)

@@ -1,4 +1,4 @@
-"""What the harness needs to know about an op."""
+"""Defines `Case`, which tells the harness all that it needs to know about an op."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class ErrorLimits(NamedTuple):
 
 class GgmlCall(Protocol):
     def __call__(self, function: str, *arguments: Any) -> Any:
-        """The tensor that `ggml_<function>(context, *arguments)` returns."""
+        """Returns the tensor that `ggml_<function>(context, *arguments)` makes."""
 
 
 class Case:
@@ -53,18 +53,18 @@ class Case:
         raise NotImplementedError
 
     def build(self, ops: Any, operands: list[Tensor]) -> Tensor:
-        """The result in `convolt.ops`, in any shape that has its elements in order."""
+        """Computes the result with `convolt.ops`, in any shape that has its elements in order."""
         raise NotImplementedError
 
     def reference(self, operands: list[NDArray[Any]]) -> NDArray[Any]:
-        """Likewise, from decoded operands and before any rounding to the result's type."""
+        """Computes the result with NumPy from decoded operands, without rounding to its type."""
         raise NotImplementedError
 
     def ggml(self, call: GgmlCall, operands: list[Any]) -> Any:
         raise NotImplementedError
 
     def ggml_composed(self, call: GgmlCall, operands: list[Any]) -> Any:
-        """What ggml's users run where a backend lacks the op, if anything. Only a peer takes this way."""
+        """Builds what ggml's users run where a backend lacks the op. Only a peer takes this way."""
         raise UnsupportedError("ggml's supports_op declines it")
 
     def torch(self, functional: Any, operands: list[Any]) -> Any:
@@ -74,12 +74,12 @@ class Case:
 
     @classmethod
     def sweep(cls) -> Iterator[Self]:
-        """The built-in cases of `test` and `support`."""
+        """Yields the built-in cases of `test` and `support`."""
         return iter(())
 
     @classmethod
     def benchmarks(cls) -> Iterator[Self]:
-        """The built-in cases of `perf`."""
+        """Yields the built-in cases of `perf`."""
         return iter(())
 
     @property
@@ -88,7 +88,7 @@ class Case:
 
     @property
     def flops(self) -> int:
-        """As ggml counts them; 0 for an op that is rated by its bytes."""
+        """The op's FLOPs as ggml counts them, or 0 for an op that is rated by its bytes."""
         return 0
 
     @property
@@ -97,12 +97,12 @@ class Case:
 
     @property
     def pipeline_key(self) -> Hashable:
-        """Equal for cases that are likely to share pipelines, and so are best run by one worker."""
+        """A key shared by cases that are likely to share pipelines, and so are best run by one worker."""
         return self
 
     @property
     def matrix_cells(self) -> list[tuple[str, DType]]:
-        """The columns and rows of `support --matrix` that it speaks for."""
+        """The cells of `support --matrix` that this case answers for, as a column and a type each."""
         return [(self.op, self.allocations()[0].dtype)]
 
     @property
@@ -119,12 +119,12 @@ class Case:
         return zlib.crc32(str(self).encode())
 
     def allocations(self) -> list[Allocation]:
-        """Those that hold data."""
+        """Lists the operands' allocations that hold data, without those that only give a shape."""
         every = dict.fromkeys(operand.allocation for operand in self.operands())
         return [allocation for allocation in every if allocation.use != "shape"]
 
     def random_data(self, seed: int) -> Data:
-        """The same for a case and a seed, whatever else runs."""
+        """Draws the operands' data, which depends on the case and the seed alone."""
         rng = np.random.default_rng([seed, self.checksum])
         return {allocation.name: allocation.random(rng) for allocation in self.allocations()}
 

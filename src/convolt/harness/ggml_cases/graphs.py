@@ -1,4 +1,4 @@
-"""A case as one of our graphs."""
+"""Turns a case into one of our graphs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from convolt.harness.ggml_cases.case import Case, Data
 
 
 def case_graph(case: Case, weights: Data | None = None) -> Graph:
-    """The allocations in `weights` become constants; the others are the graph's inputs, in order."""
+    """Traces a case. The allocations in `weights` become constants, and the others inputs, in order."""
     weights = weights or {}
     inputs = [each for each in case.allocations() if each.name not in weights]
     result = case.result()

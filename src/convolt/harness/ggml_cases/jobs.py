@@ -1,4 +1,4 @@
-"""The work that a worker process does for one case."""
+"""Does a worker process's work on one case: asks for support, checks it, or times it."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class CaseJob:
         return Result("ok", kernel=",".join(dict.fromkeys(kernels)))
 
     def test(self, case: Case) -> Result:
-        """The worst of the outcomes at each precision."""
+        """Checks the case at each precision, and returns the worst result."""
         outcomes = [replace(self, precisions=[precision])._checked(case) for precision in self.precisions]
         worst = max(
             outcomes, key=lambda result: (result.status == "fail", result.status != "ok", result.nmse or 0)

@@ -1,4 +1,4 @@
-"""A case's tensors, described as ggml makes them: a dense allocation, then a view and a permutation."""
+"""Describes a case's tensors as ggml makes them: a dense allocation, then a view and a permutation."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Allocation:
     values: tuple[int, int] = (-1, 1)  # the range that random values are drawn from
 
     def random(self, rng: np.random.Generator) -> NDArray[Any]:
-        """As stored: rows of uint8 for the types that NumPy lacks."""
+        """Draws random data in its stored form, which is rows of uint8 for the types that NumPy lacks."""
         low, high = self.values
         if self.dtype == I32:
             return rng.integers(low, high, self.shape, np.int32)
@@ -51,7 +51,10 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Operand:
-    """`allocation[window].permute(axes)`. Fields are in NumPy's order; the methods take ggml's."""
+    """A tensor of a case, which stands for `allocation[window].permute(axes)`.
+
+    Its fields are in NumPy's order of axes, and its methods take ggml's.
+    """
 
     allocation: Allocation
     window: tuple[slice, ...]
@@ -81,7 +84,7 @@ class Operand:
 
     @property
     def strides(self) -> Shape:
-        """In elements."""
+        """The operand's strides, counted in elements."""
         dense = dense_strides(self.allocation.shape)
         return tuple(dense[axis] for axis in self.axes)
 
@@ -90,7 +93,7 @@ class Operand:
         return self.strides == dense_strides(self.shape)
 
     def viewed(self, ne: Shape, first_column: int = 0) -> Operand:
-        """The corner of the allocation that has these sizes."""
+        """Returns the corner of the allocation that has the sizes `ne`."""
         starts = (0, 0, 0, first_column)
         window = tuple(slice(start, start + size) for start, size in zip(starts, ne[::-1], strict=True))
         if min(ne) < 0 or any(kept.stop > n for kept, n in zip(window, self.allocation.shape, strict=True)):
@@ -98,7 +101,7 @@ class Operand:
         return Operand(self.allocation, window)
 
     def permuted(self, destinations: Shape) -> Operand:
-        """As `ggml_permute`: axis `i` goes to position `destinations[i]`."""
+        """Permutes the axes as `ggml_permute` does: axis `i` goes to position `destinations[i]`."""
         _require_permutation(destinations)
         return replace(self, axes=tuple(self.axes[3 - destinations.index(3 - axis)] for axis in range(4)))
 
@@ -112,7 +115,7 @@ def tensor(
     order: Shape = IDENTITY,
     values: tuple[int, int] = (-1, 1),
 ) -> Operand:
-    """A tensor of sizes `ne` without gaps. `order` lists its axes from fastest to slowest in memory."""
+    """Makes an operand of sizes `ne` without gaps. `order` lists its axes from fastest to slowest."""
     _require_permutation(order)
     if min(ne) < 0:
         raise UsageError(f"{name} would have the sizes {list(ne)}")

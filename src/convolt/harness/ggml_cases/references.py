@@ -1,4 +1,4 @@
-"""The ops in plain NumPy, with float64 arithmetic. They share no code with any backend."""
+"""Computes the ops in plain NumPy, with float64 arithmetic, and shares no code with any backend."""
 
 from __future__ import annotations
 
@@ -31,13 +31,16 @@ class Window(NamedTuple):
         return tuple(gap * (taps - 1) + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
 
     def overhang(self, sizes: Shape) -> Shape:
-        """How far the kernel reaches past the padded input. ggml's size rule truncates towards zero, so it
-        gives one output where that is less than a stride, and the taps beyond read zeros."""
+        """Returns how far the kernel reaches past the padded input, along each axis.
+
+        ggml's size rule truncates towards zero, so it gives one output where that is less than a stride, and
+        the taps beyond read zeros.
+        """
         axes = zip(sizes, self.spans, self.padding, strict=True)
         return tuple(max(span - size - 2 * pad, 0) for size, span, pad in axes)
 
     def sides(self, sizes: Shape) -> tuple[tuple[int, int], ...]:
-        """The padding before and after each axis, overhang included."""
+        """Returns the padding before and after each axis, overhang included."""
         return tuple(
             (pad, pad + extra) for pad, extra in zip(self.padding, self.overhang(sizes), strict=True)
         )
@@ -52,7 +55,7 @@ class Window(NamedTuple):
         return tuple((size + sum(sides) - span) // step + 1 for size, sides, span, step in axes)
 
     def over(self, x: Array, fill: float = 0) -> Array:
-        """Every position's taps, as a view `[N, C, *positions, *kernel]`."""
+        """Returns the taps of every position, as an array `[N, C, *positions, *kernel]`."""
         pairs = [(0, 0), (0, 0), *self.sides(x.shape[2:])]
         require_holdable(math.prod(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)))
         padded = np.pad(x, pairs, constant_values=fill)
@@ -62,7 +65,7 @@ class Window(NamedTuple):
 
 
 def im2col(x: Array, window: Window) -> Array:
-    """`[N, *positions, C, *kernel]`."""
+    """Unfolds the windows of `x` into `[N, *positions, C, *kernel]`."""
     return np.moveaxis(window.over(x), 1, x.ndim - 1)
 
 
@@ -112,7 +115,7 @@ def pool(x: Array, kind: str, window: Window) -> Array:
 
 
 def upscale(x: Array, shape: Shape, mode: str) -> Array:
-    """`mode` applies to the last two axes; the others take the nearest element."""
+    """Resizes `x` to `shape`. `mode` applies to the last two axes; the others take the nearest element."""
     for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
         if axis < 2 or mode == "nearest":
             sources = np.arange(new, dtype=np.float32) / (np.float32(new) / np.float32(old))
@@ -152,7 +155,7 @@ def _keys(distance: float, a: float = -0.75) -> float:
 
 
 def mul_mat(a: Array, b: Array) -> Array:
-    """`b @ a.T`, where each batch of `a` serves a run of consecutive batches of `b`."""
+    """Computes `b @ a.T`, where each batch of `a` serves a run of consecutive batches of `b`."""
     for axis in 0, 1:
         a = np.repeat(a, b.shape[axis] // a.shape[axis], axis)
     return b.astype(np.float64) @ a.astype(np.float64).swapaxes(2, 3)

@@ -1,4 +1,4 @@
-"""What became of a case."""
+"""Holds the result of a case, and the exit status that a run's results add up to."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Result:
 
 
 def exit_status(mode: Mode, results: Sequence[Result]) -> int:
-    """A run fails if a case does, and is void if it compared no value."""
+    """Returns 1 if a case failed or crashed, 2 if the run checked nothing, and otherwise 0."""
     if any(result.status in ("fail", "crashed") for result in results):
         return 1
     return 0 if any(mode == "support" or result.nmse is not None for result in results) else 2

@@ -1,4 +1,4 @@
-"""One run of `test`, `perf` or `support`, from its cases to its exit status."""
+"""Carries out one run of `test`, `perf` or `support`, from its cases to its exit status."""
 
 from __future__ import annotations
 

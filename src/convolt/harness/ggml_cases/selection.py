@@ -1,4 +1,4 @@
-"""Which cases the options `-o`, `-p` and `--cases` ask for."""
+"""Selects the cases that the options `-o`, `-p` and `--cases` ask for."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _STARTED = re.compile(rf"\b(?:{'|'.join(OPS)}) ?\(\s*\w+\s*=", re.IGNORECASE)
 
 
 def select_cases(wanted: str | None, pattern: str | None, listing: Path | None, timed: bool) -> list[Case]:
-    """`wanted` holds op names, which pick from the listing or the built-in cases, and whole cases."""
+    """Returns the cases to run.
+
+    `wanted` holds whole cases, and op names, which pick from the listing or else from the built-in cases.
+    """
     items = [item.strip() for item in _ITEM.findall(wanted or "") if item.strip()]
     spelled_out = [parse(item) for item in items if "(" in item]
     ops = set(OPS) if wanted is None else {op_named(item) for item in items if "(" not in item}

@@ -40,7 +40,7 @@ class SweepSettings:
 
 
 class Sweep:
-    """Entering it opens the device and the peers, in a worker."""
+    """A run over many cases. Entering its context opens the device and the peers in a worker."""
 
     def __init__(self, settings: SweepSettings, cases: Sequence[Case]) -> None:
         self.settings = settings
@@ -121,7 +121,7 @@ class Sweep:
             worker.interrupt()
 
     def _batches(self) -> list[Sequence[int]]:
-        """Cases that share pipelines stay together, so that each pipeline is compiled by few workers."""
+        """Groups the cases' indices by the pipelines that they share, so that few workers compile each."""
         if len(self._workers) == 1:
             return [range(len(self.cases))]
         groups: Mapping[Hashable, list[int]] = defaultdict(list)

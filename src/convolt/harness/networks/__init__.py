@@ -1,1 +1,1 @@
-"""`convolt perf --models`: whole networks, checked against PyTorch and timed beside it."""
+"""Checks whole networks against PyTorch and times them beside it, for `convolt perf --models`."""

@@ -1,4 +1,4 @@
-"""The networks that can be timed. Listing them imports no PyTorch."""
+"""Lists the networks that can be timed, without importing PyTorch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Network:
     runner: type[Runner] = Runner
 
     def missing(self) -> str:
-        """What has to be installed first, if anything."""
+        """Says which packages the reference lacks and how to install them, or returns an empty string."""
         absent = [name for name in self.packages if util.find_spec(name) is None]
         commands = " and ".join(f"`pip install {_INSTALL.get(name, name)}`" for name in absent)
         return f"its reference needs {' and '.join(absent)}: run {commands}" if absent else ""

@@ -1,4 +1,4 @@
-"""What a worker does with PyTorch's side of a network: the reference at f32, and then the peers."""
+"""Runs PyTorch's side of a network in a worker: first the reference at f32, and then the peers."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ def prepare(network: Network, small: bool, folder: Path, ours: DeviceInfo, threa
 
 
 def time_peer(name: str, subject: Subject, ours: DeviceInfo) -> PeerResult:
-    """At f16 and channels-last on a GPU. On the CPU at f32, in whichever layout is faster."""
+    """Times one of PyTorch's ways to run the network.
+
+    A GPU runs it at f16 and channels-last. The CPU runs it at f32, in whichever layout is faster.
+    """
     import torch
 
     device = _same_hardware(ours)
@@ -94,7 +97,7 @@ def _time(name: str, subject: Subject, device: str, precision: Precision, layout
 
 
 class _Calls(NamedTuple):
-    """Both go from f32 to dense f32, as ours do, and return when the device is done."""
+    """The two calls that are timed. Like ours, they go from f32 to dense f32 and wait for the device."""
 
     resident: Callable[[], object]
     numpy: Callable[[], Floats]
@@ -149,7 +152,10 @@ def _forward(reference: Reference, x: Any, dtype: Any) -> Any:
 
 
 def _lay_out(module: Any, layout: str) -> None:
-    """A convolution's result follows its weight. `Module.to` cannot do this where 2D and 3D ones mix."""
+    """Puts the convolutions' weights in a memory layout, which their results then follow.
+
+    `Module.to` cannot do this where 2D and 3D convolutions mix.
+    """
     import torch
 
     last = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -161,7 +167,7 @@ def _lay_out(module: Any, layout: str) -> None:
 
 @functools.lru_cache(1)
 def _seeded(network: Network, small: bool, folder: Path) -> Reference:
-    """Kept for the peers. After a crash, the next worker seeds the same weights again."""
+    """Builds the seeded network, and keeps it for the peers. A new worker gets the same weights."""
     import torch
 
     if "transformers" in network.packages:
@@ -176,7 +182,7 @@ def _seeded(network: Network, small: bool, folder: Path) -> Reference:
 
 
 def _same_hardware(ours: DeviceInfo) -> str:
-    """PyTorch's name for our device, which becomes its current one."""
+    """Makes our device's hardware PyTorch's current one, and returns PyTorch's name for it."""
     try:
         return open_torch(ours)[0]
     except UsageError as error:

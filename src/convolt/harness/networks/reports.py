@@ -1,4 +1,4 @@
-"""A network's result, for people and as a JSON line."""
+"""Prints a network's result, for people or as a JSON line."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What became of a network."""
+"""Holds what was found for a network: its errors, times and counts, and those of its peers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Times(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Of one run."""
+    """What one run of a network takes: pipelines, launches, arithmetic and memory."""
 
     pipelines: int | None  # None on the CPU
     launches: int
@@ -41,7 +41,7 @@ class PeerResult:
 
 @dataclass
 class NetworkResult:
-    """Filled in step by step, so that a late failure loses nothing earlier."""
+    """All that is known of one network. It is filled in bit by bit, so a late failure loses nothing."""
 
     network: str
     size: str = ""
@@ -56,7 +56,7 @@ class NetworkResult:
     profile: Profile | None = None
 
     def fail(self, status: Status, reason: str) -> None:
-        """Keeps every reason, and the gravest status."""
+        """Records a failure. The result keeps every reason, and the gravest status."""
         self.status = max(self.status, status, key=("ok", "unsupported", "fail", "crashed").index)
         self.reason = "; ".join(filter(None, (self.reason, reason)))
 

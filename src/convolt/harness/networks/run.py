@@ -1,4 +1,4 @@
-"""One run of `perf --models`, from its options to its exit status."""
+"""Carries out one run of `perf --models`, from its options to its exit status."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _default_jobs(device: DeviceInfo) -> int:
 
 
 def _results(networks: Sequence[Network], plan: TrialPlan, jobs: int) -> Generator[NetworkResult, None, None]:
-    """Networks are prepared `jobs` at a time, and then timed one by one while the others wait."""
+    """Prepares networks `jobs` at a time, then times them one by one, and yields their results."""
     rounds = [networks[start : start + jobs] for start in range(0, len(networks), jobs)]
     while rounds:
         together = rounds.pop(0)

@@ -1,4 +1,4 @@
-"""A network's problem as it lies in a folder, so that every worker gets the same one."""
+"""Keeps a network's input and expected result in a folder, so that every worker gets the same ones."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Subject(NamedTuple):
         return x
 
     def error_of(self, *results: NDArray[Any]) -> float:
-        """The worst relative L2 error; infinite for a NaN or a wrong size."""
+        """Returns the worst relative L2 error of the results, or infinity for a NaN or a wrong size."""
         expected = np.load(self.folder / "expected.npy").astype(np.float64).ravel()
         if any(result.size != expected.size or not np.isfinite(result).all() for result in results):
             return math.inf
@@ -39,7 +39,7 @@ class Subject(NamedTuple):
 
 
 def time_calls(call: Callable[[], object]) -> Timing:
-    """For a function that returns when its work is done."""
+    """Times a function that returns only when its work is done."""
 
     def repeated(count: int) -> Callable[[], None]:
         def batch() -> None:

@@ -1,4 +1,4 @@
-"""One network's way through its workers. Whatever befalls a worker ends up in the result."""
+"""Takes one network through its checks and timings. Whatever befalls a worker ends up in the result."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from convolt.harness.worker import Crash, WorkerProcess
 
 
 class TrialPlan(NamedTuple):
-    """What is the same for every network of a run."""
+    """The settings that every network of a run shares."""
 
     device: DeviceInfo
     timed: Precision
@@ -33,7 +33,10 @@ class TrialPlan(NamedTuple):
 
 
 class Trial:
-    """`prepare` may run beside other trials'. `time` needs the machine to itself."""
+    """The checks and timings of one network.
+
+    `prepare` may run beside that of other trials, but `time` needs the machine to itself.
+    """
 
     def __init__(self, network: Network, plan: TrialPlan) -> None:
         self.network, self._plan = network, plan
@@ -87,7 +90,7 @@ class Trial:
                 result.peers[name] = PeerResult(_status_of(error), str(error))
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """Kills the trial's workers. Any thread may call it."""
         self._stopping.set()
         for worker in filter(None, (self._torch, self._ours)):
             worker.interrupt()
@@ -111,11 +114,11 @@ class Trial:
             worker.close()
 
     @contextlib.contextmanager
-    def _reporting(self, step: str) -> Iterator[None]:
+    def _reporting(self, doing: str) -> Iterator[None]:
         try:
             yield
         except Error as error:
-            self.result.fail(_status_of(error), f"{step}: {error}")
+            self.result.fail(_status_of(error), f"{doing}: {error}")
 
 
 def _status_of(error: Error) -> Status:

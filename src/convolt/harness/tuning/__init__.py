@@ -1,1 +1,1 @@
-"""`convolt tune`: times the kernels that could run a layer, to find the quickest on this GPU."""
+"""Times the kernels that could run a layer, so that `convolt tune` can keep the quickest on this GPU."""

@@ -47,7 +47,7 @@ class RaceResult(NamedTuple):
 
 @contextmanager
 def choices_made(device: GpuDevice) -> Iterator[dict[str, Choice]]:
-    """Collects, by key, the choices that the device's selectors face meanwhile."""
+    """Collects, by key, the choices that the device's selectors face while the context is open."""
     choices: dict[str, Choice] = {}
     device.observer = lambda choice: choices.setdefault(choice.key, choice)
     try:
@@ -80,7 +80,7 @@ def tune(device: GpuDevice, choice: Choice) -> RaceResult:
 
 
 def _contenders(choice: Choice) -> Iterator[tuple[Candidate, Sequence[Launch]]]:
-    """From the best estimate on, of those that the device accepts."""
+    """Yields the candidates that are worth timing and that the device accepts, best estimate first."""
     bar = math.inf
     for candidate in sorted(choice.candidates, key=lambda each: each.cycles):
         if candidate.cycles <= bar:
@@ -90,7 +90,10 @@ def _contenders(choice: Choice) -> Iterator[tuple[Candidate, Sequence[Launch]]]:
 
 
 def _agrees(result: NDArray[np.float64], expected: NDArray[np.float64]) -> bool:
-    """Random operands can make an epilogue give NaN, which must then be in the same places."""
+    """Says whether a candidate's result matches the untuned kernel's.
+
+    Random operands can make an epilogue give NaN, which must then be in the same places.
+    """
     finite = np.isfinite(expected)
     error = np.square(result[finite] - expected[finite]).sum()
     return bool(

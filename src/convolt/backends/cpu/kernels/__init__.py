@@ -1,4 +1,4 @@
-"""The kernels. Importing a module registers its selectors."""
+"""Holds the CPU's kernels. Importing a module registers its selectors."""
 
 from convolt.backends.cpu.kernels import (  # noqa: F401
     attention,

@@ -1,4 +1,4 @@
-"""Attention, for a tile of queries at a time."""
+"""Computes attention for a tile of queries at a time."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def select_conv(step: Step[Conv]) -> list[CpuLaunch]:
 
 
 def _convolve(step: Step[Op], x: View, weight: View, window: Window) -> list[CpuLaunch]:
-    """`weight` is `[groups, outputs of a group, inputs of a group, *kernel]`."""
+    """Picks the algorithm for a weight `[groups, outputs of a group, inputs of a group, *kernel]`."""
     if depthwise.suits(step.output, weight):
         return depthwise.select(step, x, weight, window)
     if winograd.suits(step.output, weight, window):
@@ -42,7 +42,7 @@ def _grouped(weight: View, groups: int) -> View:
 
 
 class _Phase(NamedTuple):
-    """Along one axis, the outputs that leave one remainder when divided by the stride."""
+    """The outputs along one axis that leave the same remainder by the stride, and the taps they use."""
 
     outputs: range
     taps: range  # those that reach them, last first, which makes the sum a plain convolution
@@ -83,7 +83,7 @@ def _restricted(step: Step[Op], outputs: list[range]) -> Step[Op]:
 
 
 def _sliced(view: View, ranges: list[range]) -> View:
-    """Cut along its last axes."""
+    """Returns the part of `view` with these indices on its last axes."""
     for axis, kept in enumerate(ranges, len(view.shape) - len(ranges)):
         view = view.sliced(axis, kept.start, len(kept), kept.step)
     return view

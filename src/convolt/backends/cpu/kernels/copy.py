@@ -1,4 +1,4 @@
-"""Copies, casts and elementwise arithmetic."""
+"""Runs copies, casts and elementwise arithmetic."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def copy(source: View, target: View) -> list[CpuLaunch]:
 
 
 def filled(value: float, like: View) -> View:
-    """A constant of this shape with one value throughout."""
+    """Returns a constant in the shape of `like`, with one value throughout."""
     with np.errstate(over="ignore"):
         return View.constant(np.array([value], np.float32), F32).broadcast(like.shape)
 
@@ -69,7 +69,7 @@ def _bind_truncation(source: NDArray[Any], output: Output) -> Run:
 
 
 def _bind_blocks(source_type: DType, target_type: DType, source: NDArray[Any], output: Output) -> Run:
-    """Goes through f32, in runs of elements that are whole blocks of both types."""
+    """Prepares a copy from or to a block type. It goes through f32, in whole blocks of both types."""
     run_length = max(source_type.block_size, target_type.block_size)
     source, target = (
         _in_runs(source, source_type, run_length),
@@ -88,7 +88,7 @@ def _bind_blocks(source_type: DType, target_type: DType, source: NDArray[Any], o
 
 
 def _in_runs(array: NDArray[Any], dtype: DType, length: int) -> NDArray[Any]:
-    """A view `[..., runs, blocks of a run, a block's items]`."""
+    """Reshapes an array into runs of `length` elements: `[..., runs, blocks of a run, a block's items]`."""
     if not dtype.is_blocked:
         return array.reshape(*array.shape[:-1], -1, 1, length)
     return array.reshape(*array.shape[:-2], -1, length // dtype.block_size, dtype.block_bytes)

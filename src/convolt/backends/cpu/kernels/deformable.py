@@ -1,4 +1,4 @@
-"""Deformable convolution: a tile's taps are sampled into rows, which BLAS multiplies by the weight."""
+"""Runs a deformable convolution: it samples a tile's taps into rows, which BLAS multiplies by the weight."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def select_deform_conv(step: Step[DeformConv]) -> list[CpuLaunch]:
 def _bind(
     op: DeformConv, x: Floats, weight: Floats, offset: NDArray[Any], mask: NDArray[Any], output: Output
 ) -> Run:
-    """The image and the weight are dense, with their channels last."""
+    """Prepares the convolution for an image and a weight that are dense, with their channels last."""
     batch, height, width, channels = x.shape
     outputs, *kernel, group_channels = weight.shape
     taps, groups = math.prod(kernel), channels // group_channels
@@ -47,12 +47,12 @@ def _bind(
     tap_places = np.indices(kernel).reshape(2, taps, 1)
 
     def by_tap(array: NDArray[Any], slot: str) -> Floats:
-        """As `[N, rows, columns, taps, offset groups]`."""
+        """Rearranges offsets or factors as `[N, rows, columns, taps, offset groups]`."""
         values = as_f32(array, slot)
         return values.reshape(len(values), offset_groups, taps, *values.shape[2:]).transpose(0, 3, 4, 2, 1)
 
     def neighbours(axis: int, place: NDArray[Any], moves: Floats) -> list[tuple[NDArray[Any], Floats]]:
-        """The two pixels around each tap along an axis, and their shares."""
+        """Returns the two pixels around each tap along an axis, each with its share of the value."""
         size, whole = x.shape[1 + axis], np.floor(moves)
         first = place * op.stride[axis] - op.padding[axis] + tap_places[axis] * op.dilation[axis]
         low = first + np.nan_to_num(whole).clip(-(2**30), 2**30).astype(np.intp)

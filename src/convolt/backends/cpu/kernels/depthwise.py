@@ -1,4 +1,4 @@
-"""One filter for each channel, on channels-last data, where there is no matrix product to be had."""
+"""Runs convolutions with one filter for each channel, on channels-last data and with no matrix product."""
 
 from __future__ import annotations
 

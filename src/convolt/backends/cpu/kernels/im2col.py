@@ -1,4 +1,4 @@
-"""The unfolded matrix, for those who ask for it by name."""
+"""Runs the `Im2Col` op, which writes out each window of the input as a row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Matrix products, row look-ups and softmax. Quantised rows are decoded a tile at a time."""
+"""Runs matrix products, row look-ups and softmax. Quantised rows are decoded a tile at a time."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _bind_matmul(dtype: DType, x: NDArray[Any], weight: NDArray[Any], output: Ou
 
 
 def _once(array: NDArray[Any], batch_axes: int) -> NDArray[Any]:
-    """Without the repeats of a broadcast, which would each be converted."""
+    """Cuts each broadcast batch axis to one item, so that its repeats are not converted one by one."""
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides[:batch_axes])]
 
 

@@ -1,4 +1,4 @@
-"""Padding, as one strided copy for the middle and one for each side and corner."""
+"""Pads with one strided copy for the middle, and one for each side and corner."""
 
 from __future__ import annotations
 

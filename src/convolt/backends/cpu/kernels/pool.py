@@ -1,4 +1,4 @@
-"""Pooling, down the columns and then along the rows."""
+"""Pools down the columns, and then along the rows."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _bind(op: Pool, x: NDArray[Any], output: Output) -> Run:
 
 
 def _taps_counted(op: Pool, axis: int, size: int, positions: int) -> Floats:
-    """How many taps count at each position along an axis."""
+    """Returns how many taps count at each position along an axis."""
     padding = op.padding[axis]
     margin = padding if op.kind == "avg" and op.count_padding else 0
     starts = np.arange(positions) * op.stride[axis] - padding

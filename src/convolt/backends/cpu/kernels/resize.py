@@ -1,4 +1,4 @@
-"""Resizing, one axis after the other, by each axis's table of taps."""
+"""Resizes one axis after the other, by each axis's table of taps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Means and norms. Variances are summed about the mean, so a large mean costs no accuracy."""
+"""Runs means and norms. Variances are summed about the mean, so a large mean costs no accuracy."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def select_group_norm(step: Step[GroupNorm]) -> list[CpuLaunch]:
 
 
 def _bind_group_norm(op: GroupNorm, x: NDArray[Any], output: Output) -> Run:
-    """Two passes over tiles of any shape: one for each channel's moments, and one to apply the groups'."""
+    """Prepares a group norm in two passes: one measures each channel's moments, and one normalises."""
     work, pixels = tiles(x.shape, limits.cache, memory_order(x)), tuple(range(2, x.ndim))
     counts = [math.prod(cut.stop - cut.start for cut in tile[2:]) for tile in work]
     moments: list[Any] = [None] * len(work)

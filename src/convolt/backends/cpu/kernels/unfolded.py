@@ -1,4 +1,4 @@
-"""Any convolution: gather one tile's windows into a matrix, and multiply it by the weights."""
+"""Runs any convolution by gathering a tile's windows into a matrix and multiplying it by the weights."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ def select(step: Step[Op], x: View, weight: View, window: Window) -> list[CpuLau
 
 
 def _gathers_by_pixel(x: View, weight: View, window: Window, output: View) -> bool:
-    """Gathering costs by the run of adjacent elements: a row of taps with their channels, or of a plane."""
+    """Says whether windows are cheaper to gather pixel by pixel than plane by plane.
+
+    Long runs of adjacent elements are cheap: a row of taps with their channels, or a row of a plane.
+    """
     groups, _, channels, *_, width = weight.shape
     channel_run = channels * (width if groups == 1 and window.dilation[-1] == 1 else 1)
     if x.strides[1] == 1 and x.shape[1] > 1:
@@ -109,13 +112,13 @@ def _is_channels_last(array: NDArray[Any]) -> bool:
 
 
 def _by_group(result: NDArray[Any], groups: int) -> NDArray[Any]:
-    """`[image, channel, *positions]` as `[group, image, *positions, channel of the group]`."""
+    """Rearranges `[image, channel, *positions]` as `[group, image, *positions, channel of the group]`."""
     split = result.reshape(result.shape[0], groups, -1, *result.shape[2:])
     return split.transpose(1, 0, *range(3, split.ndim), 2)
 
 
 def _as_matrices(array: NDArray[Any], width: int) -> Floats | None:
-    """As `[groups, rows, width]`, if BLAS can use that where it lies."""
+    """Returns the array as `[groups, rows, width]`, or None if BLAS could not use that without a copy."""
     try:
         matrices = array.reshape(len(array), -1, width, copy=False)
     except ValueError:

@@ -1,4 +1,4 @@
-"""3x3 convolution by Winograd's F(4x4, 3x3): 36 products for 16 outputs in place of 144.
+"""Runs 3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for 16 outputs, not 144.
 
 The matrices are those of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". The
 transforms are matrix products too, over arrays laid out so that each is a few long calls to BLAS. An
@@ -106,7 +106,10 @@ def _bind(window: Window, x: NDArray[Any], weight: Floats, output: Output) -> Ru
 
 
 def _transform_input(patch: Patch, images: int, rows: int, run: int) -> Floats:
-    """Gives `[6 down, 6 across, image, row of blocks, run]`, a run being that row's blocks by channels."""
+    """Applies Winograd's input transform to a patch.
+
+    The result is `[6 down, 6 across, image, row of blocks, run]`, a run being that row's blocks by channels.
+    """
     strips = patch.windows()[:, :, 0].transpose(2, 0, 3, 4, 1)
     gathered = scratch("columns", strips.shape)
     gathered[...] = strips
@@ -120,7 +123,7 @@ def _transform_input(patch: Patch, images: int, rows: int, run: int) -> Floats:
 
 
 def _transform_output(products: Floats, rows: int, columns: int, channels: int) -> Floats:
-    """Gives `[row of blocks, 4, column of blocks, 4, channel]`."""
+    """Applies Winograd's output transform, giving `[row of blocks, 4, column of blocks, 4, channel]`."""
     size = rows * columns * channels
     down = np.matmul(_OUTPUT, products.reshape(6, -1), out=scratch("columns", (4, 6 * size)))
     both = np.matmul(_OUTPUT, down.reshape(4, 6, size), out=scratch("weights", (4, 4, size)))

@@ -52,7 +52,7 @@ _FEATURES: dict[int, tuple[str, ...]] = {
 
 
 def instructions(code: bytes) -> Iterator[tuple[int, Sequence[int]]]:
-    """Each instruction's opcode and operands."""
+    """Yields each instruction's opcode and operands."""
     words, at = struct.unpack(f"<{len(code) // 4}I", code), HEADER_WORDS
     while at < len(words):
         length, opcode = divmod(words[at], 1 << 16)
@@ -73,7 +73,7 @@ class Module:
         self._offsets = {(w[0], w[1]): w[3] for w in decorations if w[2] == _OFFSET}
 
     def describe(self) -> dict[str, Any]:
-        """The fields of a manifest entry that the code itself determines."""
+        """Returns the fields of a manifest entry that the code itself determines."""
         names = {words[0]: _text(words[1:]) for words in self._by_opcode[Opcode.NAME]}
         modes = self._by_opcode[Opcode.EXECUTION_MODE]
         matrices = self._by_opcode[Opcode.TYPE_COOPERATIVE_MATRIX]
@@ -97,7 +97,7 @@ class Module:
         return {words[0]: words[2] for words in self._by_opcode[Opcode.DECORATE] if words[1] == decoration}
 
     def _variables(self, storage_class: int) -> list[int]:
-        """The types of the variables in a storage class."""
+        """Lists the types of the variables in one of SPIR-V's storage classes."""
         variables = self._by_opcode[Opcode.VARIABLE]
         return [self._types[words[0]][1][1] for words in variables if words[2] == storage_class]
 
@@ -112,7 +112,7 @@ class Module:
         return operands[0] // 8
 
     def _fields(self, type_id: int, path: str, offset: int) -> Iterator[tuple[str, tuple[int, str]]]:
-        """Each scalar, vector and pointer in a type: its dotted path, offset and `struct` format."""
+        """Yields the dotted path, offset and `struct` format of each scalar, vector and pointer in a type."""
         opcode, operands = self._types[type_id]
         if opcode == Opcode.TYPE_STRUCT:
             for index, member in enumerate(operands):

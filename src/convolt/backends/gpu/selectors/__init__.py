@@ -1,4 +1,4 @@
-"""One module for each family of ops. Importing this package registers them all."""
+"""Holds the selectors, which turn steps into a GPU's launches. Importing this package registers them."""
 
 from convolt.backends.gpu.selectors import (  # noqa: F401
     attention,

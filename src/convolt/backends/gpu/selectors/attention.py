@@ -1,4 +1,4 @@
-"""The `Attention` op: one fused kernel, or for large heads, products and a softmax over chunks of queries."""
+"""Runs `Attention` as one fused kernel or, for large heads, as products and a softmax in chunks."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _launches(
 
 
 def _cycles(kernel: Kernel, views: Sequence[View], target: KernelTarget) -> float:
-    """Counted from what the kernel does, at the rates fitted to the convolutions."""
+    """Estimates the fused kernel's cycles from what it does, at the rates fitted to the convolutions."""
     _, query, key, value, *_ = views
     tile, warps = cost.MatrixTile.of(kernel), kernel.threads // 32
     key_size, value_size = (round_up(view.shape[-1], kernel.matrix_size) for view in (key, value))
@@ -98,9 +98,9 @@ def _cycles(kernel: Kernel, views: Sequence[View], target: KernelTarget) -> floa
     registers += kernel.threads * cost.SPARE_REGISTERS
     shared = scores * _SHARED_BYTES_A_SCORE + staged * (1 + warps)
     busy = scores * (key_size + value_size) / cost.MATRIX_PRODUCTS + shared / cost.SHARED_BYTES
-    steps = cost.Phase(ceil_div(key.shape[-2], tile.columns), busy, staged)
+    turns = cost.Phase(ceil_div(key.shape[-2], tile.columns), busy, staged)
     workgroups = math.prod(query.shape[:-2]) * ceil_div(query.shape[-2], tile.rows)
-    return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, steps)
+    return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, turns)
 
 
 def _in_chunks(scale: float, views: Sequence[View], target: KernelTarget) -> Iterator[GpuLaunch]:

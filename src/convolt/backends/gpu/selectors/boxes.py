@@ -15,7 +15,7 @@ _MAX_BOXES = 256
 
 
 def boxes(output: View, source: View, worked: Sequence[int]) -> list[tuple[View, View]]:
-    """Matching parts of both views, with five axes or fewer and the axes `worked` last.
+    """Cuts both views into matching parts, with five axes or fewer and the axes `worked` last.
 
     The other axes, of which there is one at least, are merged where they can be and in the output's order.
     """
@@ -41,7 +41,7 @@ def boxes(output: View, source: View, worked: Sequence[int]) -> list[tuple[View,
 
 
 def arranged(view: View, channel: int, positions: Sequence[int]) -> View:
-    """As batch, channel, depth, row and column, with the missing positions put in front."""
+    """Orders a view's axes as batch, channel, depth, row and column, adding those that it lacks."""
     return (
         view.permuted([channel, *positions]).unsqueezed(1, AXES - len(view.shape)).permuted((1, 0, 2, 3, 4))
     )

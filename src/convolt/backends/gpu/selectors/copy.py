@@ -1,4 +1,4 @@
-"""The `Copy` op."""
+"""Selects the launches of a `Copy`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def select_copy(step: Step[Copy], target: KernelTarget) -> list[GpuLaunch]:
 def copy_launches(
     target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]] = ()
 ) -> list[GpuLaunch]:
-    """`output = epilogue(source)`, for views of one shape and any types."""
+    """Returns the launches for `output = epilogue(source)`, on views of one shape and any types."""
     if not output.dtype.is_blocked:
         convert = _decode if source.dtype.is_blocked else map_launches
         return list(convert(target, source, output, epilogue))
@@ -86,7 +86,10 @@ def _copy_bytes(target: KernelTarget, source: View, output: View) -> Iterator[Gp
 
 
 def _row_pieces(output: View, *sources: View) -> Iterator[list[View]]:
-    """Blocks lie along the last axis, so it stays last. The others go in the output's order."""
+    """Cuts matching views into the pieces that one launch can take.
+
+    Blocks lie along the last axis, so it stays last. The others go in the output's order.
+    """
     last = len(output.shape) - 1
     order = [*(axis for axis in output.axis_order if axis != last), last]
     return pieces(merge_axes([view.permuted(order) for view in (output, *sources)]))

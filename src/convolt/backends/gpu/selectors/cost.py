@@ -50,7 +50,7 @@ class Phase(NamedTuple):
 
 
 class MatrixTile(NamedTuple):
-    """The tile of matrix_tile.slang; fragments are one warp's."""
+    """The sizes of a workgroup's tile in matrix_tile.slang. The fragments are those of one warp."""
 
     rows: int
     columns: int
@@ -77,7 +77,10 @@ class StreamedStep(NamedTuple):
 def estimate(
     device: Capabilities, workgroups: int, registers: int, shared_bytes: int, *phases: Phase
 ) -> float:
-    """`registers` are a whole workgroup's. Workgroups that share a core hide most of each other's waits."""
+    """Estimates the cycles of a launch whose workgroups each go through `phases`.
+
+    `registers` are a whole workgroup's. Workgroups that share a core hide most of each other's waits.
+    """
     resident = max(1, min(_REGISTERS // registers, _SHARED_MEMORY // max(shared_bytes, 1), _MOST_RESIDENT))
 
     def wave(together: int) -> float:
@@ -91,14 +94,14 @@ def estimate(
 
 
 def converting(device: Capabilities, nbytes: int) -> float:
-    """A launch that only converts a tensor."""
+    """Estimates the cycles of a launch that only converts a tensor."""
     return LAUNCH + nbytes / (CONVERTED_BYTES * device.cores)
 
 
 def streamed(
     device: Capabilities, kernel: Kernel, workgroups: int, steps: int, step: StreamedStep, epilogue: Phase
 ) -> float:
-    """A launch of a kernel that stages its input and streams its weights."""
+    """Estimates the cycles of a kernel that stages its input and streams its weights."""
     tile, edge, ahead = MatrixTile.of(kernel), kernel.matrix_size, kernel.parameters["AHEAD"]
     slices, warps = step.depth // edge, kernel.threads // 32
     fragments = tile.fragments_m // 2 + (ahead + 1) * tile.fragments_n  # in registers at once
@@ -123,12 +126,12 @@ def streamed(
 
 
 def narrowing(view: View, elements: float) -> float:
-    """Cycles to turn loaded elements into f16."""
+    """Estimates the cycles to turn loaded elements into f16."""
     return 0 if view.dtype == F16 else elements / NARROWED_ELEMENTS
 
 
 def matrix_step(kernel: Kernel, depth: int) -> float:
-    """Cycles to stage `depth` columns of both operands, and multiply them on matrix units."""
+    """Estimates the cycles to stage `depth` columns of both operands and multiply them on matrix units."""
     tile, edge = MatrixTile.of(kernel), kernel.matrix_size
     staged = 2 * (tile.rows + tile.columns) * depth
     loaded = kernel.threads // 32 * (tile.fragments_m + tile.fragments_n) * depth * 2 * edge
@@ -136,12 +139,15 @@ def matrix_step(kernel: Kernel, depth: int) -> float:
 
 
 def scalar_step(kernel: Kernel, rows: int, columns: int, depth: int) -> float:
-    """Likewise in f32 registers, where a thread has eight columns of some rows."""
+    """Estimates the cycles to stage `depth` columns of both operands and multiply them in f32 registers.
+
+    A thread has eight columns of some rows.
+    """
     staged = 4 * (rows + columns) * depth
     loaded = 2 * (rows * columns // 8 + 8 * kernel.threads) * depth  # half are broadcasts
     return rows * columns * depth / SCALAR_PRODUCTS + (2 * staged + loaded) / SHARED_BYTES
 
 
 def storing(output: View, sums: int, stored: int) -> Phase:
-    """The epilogue of a tile of `sums`, of which `stored` lie inside the result."""
+    """Describes the phase that finishes a tile of `sums`, of which `stored` lie inside the result."""
     return Phase(1, sums / FINISHED_SUMS, stored * output.dtype.block_bytes, latency=0)

@@ -1,4 +1,4 @@
-"""Copies, casts and elementwise chains over the types without blocks."""
+"""Selects the launches of copies, casts and elementwise chains over the types without blocks."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _MAX_LAUNCHES = 256
 def map_launches(
     target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]] = ()
 ) -> list[GpuLaunch]:
-    """`output = epilogue(source)`, for views of one shape and any number of axes."""
+    """Returns the launches for `output = epilogue(source)`, on views of one shape and any rank."""
     if source.dtype == output.dtype and not epilogue:
         verbatim = (
             F32 if source.dtype.block_bytes == 4 else BF16
@@ -50,7 +50,10 @@ def map_launches(
 def map_launch(
     target: KernelTarget, source: View, output: View, epilogue: Sequence[Stage[View]]
 ) -> GpuLaunch:
-    """For views of five axes. A source with several times the output's channels has those runs added up."""
+    """Returns one launch for `output = epilogue(source)`, on views of five axes.
+
+    If the source has several times the output's channels, those runs of channels are added up.
+    """
     terms = source.shape[1] // max(output.shape[1], 1) or 1
     finish, order = result(output, epilogue), sweep(output, source)
     arguments = {"sweep": order, "input": operand(source), "result": finish.fields}
@@ -59,7 +62,7 @@ def map_launch(
 
 
 def filled(value: float, like: View) -> View:
-    """A constant of this one value, in the shape of `like`."""
+    """Returns a constant in the shape of `like`, with one value throughout."""
     return View.constant(np.array([nearest_f32(value)], np.float32), F32).broadcast(like.shape)
 
 

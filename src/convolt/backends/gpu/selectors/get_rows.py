@@ -1,4 +1,4 @@
-"""The `GetRows` op."""
+"""Selects the launches of a `GetRows`."""
 
 from __future__ import annotations
 

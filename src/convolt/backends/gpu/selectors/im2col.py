@@ -1,4 +1,4 @@
-"""The `Im2Col` op."""
+"""Selects the launches of an `Im2Col`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _Axis(NamedTuple):
 
     @property
     def missing_taps(self) -> list[int]:
-        """Those that fall outside the input at some position."""
+        """The taps that fall outside the input at some position."""
         first, reach = -self.padding, (self.positions - 1) * self.stride
         return [tap for tap in range(self.taps) if not 0 <= first + tap * self.dilation < self.size - reach]
 
@@ -64,7 +64,7 @@ def select_im2col(step: Step[Im2Col], target: KernelTarget) -> list[GpuLaunch]:
 
 
 def _unfold(target: KernelTarget, x: View, axes: list[_Axis], output: View) -> GpuLaunch:
-    """Rows of `output` that are longer than a window repeat its first columns."""
+    """Makes the im2col launch. Rows of `output` that are longer than a window repeat its first columns."""
     kernel, (depth, rows, columns) = target.kernel("im2col"), axes
     length, unit = output.shape[-1], _VECTOR_BYTES // output.dtype.block_bytes
     pixels = output.size // length
@@ -102,7 +102,11 @@ def _unfold(target: KernelTarget, x: View, axes: list[_Axis], output: View) -> G
 
 
 def _tables(x: View, axes: list[_Axis]) -> tuple[NDArray[np.int64], ...]:
-    """Each column's offset and tap bits, and the bits that miss at each position, axis after axis."""
+    """Returns the kernel's three look-up tables.
+
+    They hold each column's offset in the input, each column's tap bits, and, axis after axis, the bits of the
+    taps that fall outside the input at each position.
+    """
     offsets, bits = np.arange(x.shape[1]) * x.strides[1], np.zeros(x.shape[1], np.int64)
     misses, bit = [], 1
     for axis, stride in zip(axes, x.strides[2:], strict=True):

@@ -1,4 +1,4 @@
-"""Views as the structs of operand.slang, epilogue.slang, sweep.slang and grid.slang take them.
+"""Turns views into the structs of operand.slang, epilogue.slang, sweep.slang and grid.slang.
 
 Every view here has five axes: batch, channel, depth, row, column.
 """
@@ -31,7 +31,7 @@ class Bound(NamedTuple):
 
 
 def five_axes(view: View) -> View:
-    """`[N, C, *spatial]` with the missing spatial axes put in front."""
+    """Gives `[N, C, *spatial]` five axes, by putting spatial axes of length 1 before those that it has."""
     return view.unsqueezed(2, 5 - len(view.shape))
 
 
@@ -42,7 +42,7 @@ def type_code(view: View) -> int:
 
 
 def has_aligned_octets(view: View, axis: int = 1, groups: int = 1) -> bool:
-    """Whether every octet along `axis` is whole, contiguous and 16-byte aligned."""
+    """Says whether every octet along `axis` is whole, contiguous and 16-byte aligned."""
     unit = 16 // view.dtype.block_bytes
     others = (
         s
@@ -54,7 +54,7 @@ def has_aligned_octets(view: View, axis: int = 1, groups: int = 1) -> bool:
 
 
 def format_of(view: View, groups: int = 1) -> int:
-    """With `groups`, octets start afresh at each group of channels."""
+    """Returns the code of a view's type and way of access. Octets start afresh in each of the `groups`."""
     return type_code(view) | (VECTOR if has_aligned_octets(view, groups=groups) else GATHER)
 
 
@@ -79,7 +79,7 @@ def result(output: View, epilogue: Sequence[Stage[View]] = (), groups: int = 1) 
 
 
 def nearest_f32(value: float) -> float:
-    """`struct` refuses to round to infinity."""
+    """Returns infinity for a value that rounds past the largest f32, which `struct` would refuse."""
     return math.copysign(math.inf, value) if abs(value) >= 2.0**128 - 2.0**103 else value
 
 
@@ -93,7 +93,7 @@ def extent(depth: int, rows: int, columns: int) -> dict[str, Any]:
 
 
 def sweep(output: View, source: View | None = None, near: int = 0) -> dict[str, Any]:
-    """One thread for each octet of `output`, in an order that suits it and `source`."""
+    """Describes a grid with a thread for each octet of `output`, in an order that suits it and `source`."""
     batch, channels, depth, rows, columns = output.shape
     octets = ceil_div(channels, OCTET)
     channels_last = [view.strides[1] == 1 for view in (output, source or output)]
@@ -110,7 +110,7 @@ def sweep(output: View, source: View | None = None, near: int = 0) -> dict[str, 
 
 
 def with_views(epilogue: Sequence[Stage[View]], views: Sequence[View]) -> tuple[Stage[View], ...]:
-    """The same stages over other views, one for each stage that has a tensor."""
+    """Returns the same stages over other views, one for each stage that has a tensor."""
     remaining = iter(views)
     return tuple(
         stage if stage.tensor is None else replace(stage, operand=next(remaining)) for stage in epilogue

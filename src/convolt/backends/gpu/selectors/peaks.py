@@ -1,4 +1,4 @@
-"""Launches that do nothing but arithmetic, or nothing but copy, to measure a device's ceilings with."""
+"""Makes launches that do nothing but arithmetic, or nothing but copy, to measure a device's ceilings."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ class Arithmetic(NamedTuple):
 
 
 def arithmetic_kernel(target: KernelTarget) -> Kernel:
-    """For the widest matrix units that the precision allows, or else for f32."""
+    """Picks the arithmetic kernel for the widest matrix units that the precision allows, or else for f32."""
     matrices = target.usable("peak_matrix")
     return max(matrices, key=lambda kernel: kernel.matrix_size) if matrices else target.kernel("peak_scalar")
 
 
 def arithmetic(kernel: Kernel, groups: int, rounds: int) -> Arithmetic:
-    """`groups` must fill its grid: the kernels have no test for spare workgroups."""
+    """Makes a launch of pure arithmetic. `groups` must fill its grid, as spare ones are not skipped."""
     sizes, random = kernel.parameters, np.random.default_rng(0)
     operands: NDArray[Any]
     dtype: DType
@@ -51,7 +51,7 @@ def arithmetic(kernel: Kernel, groups: int, rounds: int) -> Arithmetic:
 
 
 def dense_copy(kernel: Kernel, source: View, output: View) -> GpuLaunch:
-    """For storages whose size is a power of two, and 8 KiB at least."""
+    """Makes the launch of a plain copy, between storages whose size is a power of two of 8 KiB or more."""
     groups = output.storage.nbytes // (16 * kernel.parameters["EACH"] * kernel.threads)
     return _filling_its_grid(kernel, groups, {"input": source, "output": output}, output)
 

@@ -1,4 +1,4 @@
-"""The `Pool` op."""
+"""Selects the launches of a `Pool`."""
 
 from __future__ import annotations
 

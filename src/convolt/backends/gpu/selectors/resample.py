@@ -1,4 +1,4 @@
-"""The `Resize` and `Pad` ops. Both come down to a table of taps for each axis that changes."""
+"""Selects the launches of `Resize` and `Pad`. Both come down to a table of taps for each changed axis."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _keeps(taps: Taps, size: int) -> bool:
 
 
 def _pass(target: KernelTarget, output: View, source: View, tables: list[Taps], fill: float) -> GpuLaunch:
-    """The tables are those of the last axes."""
+    """Makes the launch that resamples the last axes of `source`, with a table of taps for each."""
     unchanged, order = len(output.shape) - len(tables), output.axis_order
     channel = max(
         range(unchanged),

@@ -1,4 +1,4 @@
-"""Views as rows.slang takes them: rows along the last axis, of a plain or a quantised type."""
+"""Presents views as rows.slang takes them: rows along the last axis, of a plain or a quantised type."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MAX_LAUNCHES = 256
 
 
 def as_channels(view: View) -> View:
-    """`[*positions, row]` in the five axes of operands.py."""
+    """Rearranges `[*positions, row]` into the five axes of operands.py, with the row as the channels."""
     return view.unsqueezed(0, POSITION_AXES + 1 - len(view.shape)).permuted((0, 4, 1, 2, 3))
 
 
@@ -49,12 +49,15 @@ def row_format(view: View) -> int:
 
 
 def in_units(view: View, elements: int) -> int:
-    """A stride as rows.slang counts it: in bytes for a block type."""
+    """Converts a stride to the unit of rows.slang, which is bytes for a block type and else elements."""
     return view.dtype.nbytes(elements) if view.dtype.is_blocked else elements
 
 
 def rows(view: View, reach: View | None = None) -> dict[str, Any]:
-    """`reach` is all that the kernel may touch, where that is more than the view."""
+    """Returns the fields that rows.slang reads a view by.
+
+    `reach` is all that the kernel may touch, where that is more than the view.
+    """
     first, end = (reach or view).byte_range
     first -= first % _ALIGNMENT
     dtype = I32 if view.dtype.is_blocked else view.dtype
@@ -69,7 +72,7 @@ def rows(view: View, reach: View | None = None) -> dict[str, Any]:
 
 
 def merge_positions(views: Sequence[View]) -> list[View]:
-    """Views that differ at most in their rows' length, with as few axes before the rows as possible."""
+    """Merges the axes before the rows as far as possible, in views that differ at most in row length."""
     merged = merge_axes([replace(view, shape=view.shape[:-1], strides=view.strides[:-1]) for view in views])
     return [
         replace(view, shape=(*outer.shape, view.shape[-1]), strides=(*outer.strides, view.strides[-1]))
@@ -78,7 +81,7 @@ def merge_positions(views: Sequence[View]) -> list[View]:
 
 
 def pieces(views: Sequence[View]) -> Iterator[list[View]]:
-    """The views of each launch, with exactly four axes before the rows. The last two axes are never cut."""
+    """Yields each launch's views, with exactly four axes before the rows. The last two are never cut."""
     shape = views[0].shape
     by_length = sorted(range(len(shape) - 2), key=shape.__getitem__)
     cut = by_length[: max(len(shape) - 1 - POSITION_AXES, 0)]

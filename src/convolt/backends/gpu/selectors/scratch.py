@@ -1,4 +1,4 @@
-"""For ops that feed the matrix product from scratch memory, a bounded chunk at a time."""
+"""Helps ops that feed the matrix product from scratch memory, a bounded chunk at a time."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ Chunk = tuple[range, ...]
 
 
 def operand_type(target: KernelTarget) -> DType:
-    """What the matrix product would round its operands to anyway."""
+    """Returns the type that the matrix product would round its operands to anyway."""
     return F16 if target.usable("matmul_gemm") else F32
 
 
 def chunks(shape: Shape, bytes_each: int) -> Iterator[Chunk]:
-    """Boxes that cover `shape` and fit the scratch memory, unless one position alone does not."""
+    """Covers `shape` with boxes that fit the scratch memory, unless one position alone does not."""
     most, cuts = max(SCRATCH_BYTES // bytes_each, 1), []
     for axis, length in enumerate(shape):
         pieces = ceil_div(length, max(most // math.prod(shape[axis + 1 :]), 1))
@@ -33,7 +33,7 @@ def chunks(shape: Shape, bytes_each: int) -> Iterator[Chunk]:
 
 
 def part(view: View, chunk: Chunk) -> View:
-    """The view with its leading axes cut to a chunk."""
+    """Returns the view with its leading axes cut to a chunk."""
     for axis, kept in enumerate(chunk):
         view = view.sliced(axis, kept.start, len(kept))
     return view

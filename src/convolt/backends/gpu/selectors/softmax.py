@@ -1,4 +1,4 @@
-"""The `Softmax` op."""
+"""Selects the launches of a `Softmax`."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ def select_softmax(step: Step[Softmax], target: KernelTarget) -> list[GpuLaunch]
 
 
 def attention_weights(target: KernelTarget, output: View, scores: View) -> list[GpuLaunch]:
-    """Softmax along the last axis, with zeros for a row that is masked entirely."""
+    """Returns the launches of a softmax along the last axis that gives zeros for a wholly masked row."""
     parts = boxes(output, scores, [len(output.shape) - 1])
     return [_rows(target, *box, masked_rows_are_zero=True) for box in parts]
 
 
 def row_lanes(target: KernelTarget, kernel: Kernel, source: View) -> int:
-    """How many neighbouring threads should share each row along axis 1: a power of two."""
+    """Returns how many neighbouring threads should share each row along axis 1, as a power of two."""
     length = source.shape[1]
     if source.size // length < _BUSY_THREADS * target.capabilities.cores // kernel.threads:
         wanted = ceil_div(length, OCTET)
@@ -45,7 +45,7 @@ def row_lanes(target: KernelTarget, kernel: Kernel, source: View) -> int:
 
 
 def _rows(target: KernelTarget, output: View, source: View, masked_rows_are_zero: bool = False) -> GpuLaunch:
-    """Softmax along the last axis."""
+    """Makes the launch of a softmax along the last axis."""
     kernel, last = target.kernel("softmax"), len(output.shape) - 1
     output, source = (arranged(view, last, range(last)) for view in (output, source))
     length = output.shape[1]

@@ -1,4 +1,4 @@
-"""The `RowNorm`, `GroupNorm` and `Mean` ops."""
+"""Selects the launches of `RowNorm`, `GroupNorm` and `Mean`."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def select_row_norm(step: Step[RowNorm], target: KernelTarget) -> list[GpuLaunch
 
 @selectors.register(GroupNorm)
 def select_group_norm(step: Step[GroupNorm], target: KernelTarget) -> list[GpuLaunch]:
-    """Each channel's moments in chunks; from those, its group's mean and scale; then an elementwise pass."""
+    """Measures each channel's moments in chunks, joins them for each group, and then normalises."""
     (x,), output, groups = step.inputs, step.output, step.op.groups
     batch, channels, *image = x.shape
     first = _Reduction(x.unsqueezed(0), kept=2, channel_axis=1)
@@ -105,7 +105,7 @@ def select_mean(step: Step[Mean], target: KernelTarget) -> list[GpuLaunch]:
 
 
 class _Writes(enum.IntEnum):
-    """As in moments.slang."""
+    """What a launch of moments.slang writes. The values are those of that kernel."""
 
     PARTIAL = 0
     MEAN = 1
@@ -114,7 +114,7 @@ class _Writes(enum.IntEnum):
 
 @dataclass(frozen=True)
 class _Reduction:
-    """A problem for moments.slang."""
+    """A view whose means or variances moments.slang is to take over its last axes."""
 
     source: View  # [planes, *kept, *reduced]: one plane of values, or those of partial moments
     kept: int
@@ -136,7 +136,10 @@ class _Reduction:
         return math.prod(self.kept_shape) // channels * ceil_div(channels, OCTET)
 
     def threads(self, target: KernelTarget, values: int) -> tuple[int, int]:
-        """The `near` and `lanes` of moments.slang, for items of so many values."""
+        """Returns the `near` and `lanes` of moments.slang, for items of `values` values each.
+
+        `near` is how many items lie side by side in a workgroup, and `lanes` how many threads share one.
+        """
         threads = target.kernel("moments").threads
         side_by_side = self.source.strides[1 + self.channel_axis] == 1
         most = threads // min(_power_of_two(self.items), _NEAR_OCTETS) if side_by_side else threads
@@ -144,19 +147,19 @@ class _Reduction:
         return threads // lanes if side_by_side else 1, lanes
 
     def chunks(self, target: KernelTarget) -> int:
-        """As many as fill the device, if there are values enough."""
+        """Returns how many chunks to cut each sum into, so as to fill the device if the sums are long."""
         values = self.reduced.size
         _, lanes = self.threads(target, values)
         filling = _BUSY_THREADS * target.capabilities.cores // (self.items * lanes)
         return max(min(filling, values // (lanes * _VALUES_A_THREAD)), 1)
 
     def into_partial(self, target: KernelTarget) -> tuple[View, GpuLaunch]:
-        """The moments of chunks, as `[planes, *kept, chunks]`, and the launch that writes them."""
+        """Returns a view `[planes, *kept, chunks]` for the chunks' moments, and the launch that writes it."""
         partial = View.fresh(F32, (_PARTIAL_PLANES, *self.kept_shape, self.chunks(target)))
         return partial, self.launch(target, _Writes.PARTIAL, partial)
 
     def launch(self, target: KernelTarget, writes: _Writes, output: View, eps: float = 0.0) -> GpuLaunch:
-        """`output` is `[planes, *kept]`, with a last axis of chunks if it is partial."""
+        """Makes the launch that writes `output`: `[planes, *kept]`, with an axis of chunks if partial."""
         reduced, channel = self.reduced, 1 + self.channel_axis
         if self.kept > _KEPT_AXES or len(reduced.shape) > _REDUCED_AXES:
             raise Refusal(f"{self.source!r} has too many unmergeable axes to average")

@@ -1,4 +1,4 @@
-"""The libraries that can run a case."""
+"""Opens the engines, which are the libraries that can run a case."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What runs a case: one of our devices, one of ggml's, or PyTorch."""
+"""Defines an engine, which runs cases on one of our devices, one of ggml's, or PyTorch."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ class Engine(ABC):
 
     @abstractmethod
     def select(self, case: Case, precision: Precision | None) -> str:
-        """The kernels that would run, if known. Raises `UnsupportedError` with the reason. Runs nothing."""
+        """Names the kernels that would run, if known, or raises `UnsupportedError`. It runs nothing."""
 
     @abstractmethod
     def prepare(self, problem: CaseProblem, precision: Precision | None) -> tuple[Output, Repeater]:
-        """Runs once, and leaves the operands on the device for timing."""
+        """Runs the case once, and leaves the operands on the device for timing."""
 
     def run(self, problem: CaseProblem, precision: Precision | None) -> Output:
-        """Runs once, where it can on a poisoned output between guard regions."""
+        """Runs the case once. An engine that can will poison the output first and watch for stray writes."""
         return self.prepare(problem, precision)[0]
 
     def judge(self, problem: CaseProblem, values: Array, precision: Precision | None) -> Verdict:

@@ -1,4 +1,4 @@
-"""Cases on one of ggml's devices."""
+"""Runs cases on one of ggml's devices."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _FUNCTION_NAMES = {"vulkan": "vk", "hip": "cuda"}
 
 
 class Pointer(c_void_p):
-    """ctypes leaves a subclass as it is, so a returned pointer can be passed on with all of its bits."""
+    """A C pointer that keeps all its bits when returned, as ctypes converts no subclass to an int."""
 
 
 class TensorHead(ctypes.Structure):
@@ -68,7 +68,7 @@ class GgmlLibrary:
         return hasattr(self._base, function)
 
     def call(self, function: str, *arguments: Any, returns: Any = Pointer) -> Any:
-        """Python's ints, floats and bools, and types, are passed as C's int, float, bool and enum."""
+        """Calls a ggml function. An int, float, bool or `DType` goes as C's int, float, bool or enum."""
         if not self.has(function):
             raise UsageError(f"{self.path} has no {function}; a newer ggml is needed")
         target = getattr(self._base, function)
@@ -86,7 +86,7 @@ class GgmlLibrary:
         return " ".join(parts) or "unknown"
 
     def backend(self, device: str) -> tuple[Pointer, Path]:
-        """The registry of the backend that a device name such as `Vulkan0` belongs to, and its file."""
+        """Loads the backend of a device such as `Vulkan0`, and returns its registry and its file."""
         family = device.lower().rstrip("0123456789")
         family = _LIBRARY_NAMES.get(family, family)
         paths = [path for name, path in self._files.items() if name.split("-")[0] == family]
@@ -112,7 +112,10 @@ class GgmlLibrary:
         return self._known_types[dtype]
 
     def _accepts_id(self, dtype: DType) -> bool:
-        """Only the GGUF reader turns down an unknown type id without aborting, so it is the one to ask."""
+        """Says whether this ggml knows a type's id.
+
+        It asks the GGUF reader, which alone turns down an unknown id without aborting.
+        """
         header = struct.pack("<4sIQQ", b"GGUF", 3, 1, 0)
         tensor = struct.pack("<Q1sIQIQ", 1, b"t", 1, 256, dtype.gguf_id, 0)
         with tempfile.TemporaryDirectory() as folder:
@@ -138,7 +141,7 @@ def _load(path: Path) -> ctypes.CDLL:
 
 
 def _find_libraries(folder: Path | None) -> dict[str, Path]:
-    """The files of the first installation that is found, by the name after `ggml-`."""
+    """Returns the libraries of the first installation that is found, by the name after `ggml-`."""
     for root in [folder] if folder else _usual_folders():
         files: dict[str, Path] = {}
         for subfolder in _SUBFOLDERS:

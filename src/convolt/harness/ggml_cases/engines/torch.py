@@ -1,4 +1,4 @@
-"""PyTorch as a peer: f32 NCHW tensors, which on an NVIDIA GPU means cuDNN with TF32."""
+"""Runs cases in PyTorch as a peer, on f32 NCHW tensors. On an NVIDIA GPU that means cuDNN with TF32."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class TorchEngine(Engine):
         return run
 
     def _replayed(self, once: Callable[[], Any], repeats: int) -> Callable[[], None]:
-        """A CUDA graph, so that Python's time for each call is not charged to cuDNN."""
+        """Captures the repeats in a CUDA graph, so that Python's time is not charged to cuDNN."""
         cuda = self._torch.cuda
         stream, graph = cuda.Stream(), cuda.CUDAGraph()
         cuda.synchronize()

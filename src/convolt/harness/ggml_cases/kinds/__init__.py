@@ -1,4 +1,4 @@
-"""Every op's case class. An op with two forms of case string has two."""
+"""Lists every op's case class. An op with two forms of case string has two."""
 
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.kinds.convolution import Conv2d, Conv2dDepthwise, Conv3d

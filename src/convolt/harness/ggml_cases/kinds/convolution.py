@@ -1,4 +1,4 @@
-"""CONV_2D, CONV_2D_DW and CONV_3D."""
+"""Defines the cases of CONV_2D, CONV_2D_DW and CONV_3D."""
 
 from __future__ import annotations
 
@@ -84,8 +84,8 @@ class Conv2d(Convolution):
         kernels = [(1, 1), (3, 3), (2, 5), (7, 1)]
         geometries = [(1, 1, 0, 0, 1, 1), (1, 1, 1, 1, 1, 1), (2, 2, 1, 1, 1, 1), (3, 1, 4, 2, 2, 3)]
         channels = [(1, 1), (3, 8), (17, 5), (32, 48)]
-        storage = [(F32, False), (F16, False), (F16, True)]
-        for kernel, geometry, (ins, outs), (dtype, cwhn) in product(kernels, geometries, channels, storage):
+        forms = [(F32, False), (F16, False), (F16, True)]
+        for kernel, geometry, (ins, outs), (dtype, cwhn) in product(kernels, geometries, channels, forms):
             yield cls((23, 18, ins, 2), (*kernel, ins, outs), dtype, *geometry, cwhn)
         for dtype in F32, F16, BF16:
             yield cls((1, 1, 1, 1), (3, 3, 1, 1), dtype, 1, 1, 1, 1)
@@ -252,12 +252,12 @@ class Conv3d(Convolution):
 
 
 def ggml_geometry(window: Window) -> list[int]:
-    """Strides, paddings and dilations, in the order of ggml's arguments."""
+    """Lists a window's strides, paddings and dilations in the order of ggml's arguments."""
     return [value for values in window[1:] for value in reversed(values)]
 
 
 def _extended(ops: Any, x: Tensor, window: Window) -> Any:
-    """With zeros under the kernel's overhang. The compiler folds them into the convolution's padding."""
+    """Pads `x` with zeros under the kernel's overhang. The compiler folds them into the convolution."""
     overhang = window.overhang(x.shape[2:])
     return ops.pad(x, [n for extra in reversed(overhang) for n in (0, extra)]) if any(overhang) else x
 

@@ -1,4 +1,4 @@
-"""CPY."""
+"""Defines the cases of CPY."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""IM2COL and IM2COL_3D."""
+"""Defines the cases of IM2COL and IM2COL_3D."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Unfolding(Case):
         raise NotImplementedError
 
     def images(self, x: Any) -> Any:
-        """The input as `[N, C, *spatial]`."""
+        """Returns the input in the shape `[N, C, *spatial]`."""
         raise NotImplementedError
 
     def operands(self) -> tuple[Operand, ...]:

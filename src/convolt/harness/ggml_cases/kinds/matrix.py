@@ -1,4 +1,4 @@
-"""MUL_MAT and GET_ROWS."""
+"""Defines the cases of MUL_MAT and GET_ROWS."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""POOL_2D, PAD and UPSCALE."""
+"""Defines the cases of POOL_2D, PAD and UPSCALE."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Padding(Case):
 
     @property
     def amounts(self) -> Shape:
-        """Before and after each axis, fastest axis first."""
+        """The padding before and after each axis, fastest axis first."""
         raise NotImplementedError
 
     @property

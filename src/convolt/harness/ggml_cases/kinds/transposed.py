@@ -1,4 +1,4 @@
-"""CONV_TRANSPOSE_1D and CONV_TRANSPOSE_2D."""
+"""Defines the cases of CONV_TRANSPOSE_1D and CONV_TRANSPOSE_2D."""
 
 from __future__ import annotations
 

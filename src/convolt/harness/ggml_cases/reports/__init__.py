@@ -1,4 +1,4 @@
-"""The forms that results are printed in."""
+"""Lists the forms in which the results of cases can be printed."""
 
 from convolt.harness.ggml_cases.reports.base import Report
 from convolt.harness.ggml_cases.reports.console import ConsoleReport

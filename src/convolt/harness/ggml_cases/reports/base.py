@@ -1,4 +1,4 @@
-"""What every output format provides."""
+"""Defines `Report`, the base of every output format for cases."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The lines of ggml's `test-backend-ops`. What we know beyond them goes on lines of its own."""
+"""Prints results as ggml's `test-backend-ops` does. What we know beyond that goes on lines of its own."""
 
 from __future__ import annotations
 

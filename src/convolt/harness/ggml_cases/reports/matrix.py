@@ -1,4 +1,4 @@
-"""`support --matrix`: a Markdown table of types against ops."""
+"""Prints the Markdown table of types against ops for `support --matrix`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A record for each case: ggml's CSV and SQL, and our JSON lines."""
+"""Prints a record for each case, as ggml's CSV or SQL, or as our JSON lines."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The networks in PyTorch, with seeded weights. Only a worker imports these modules.
+"""Builds the networks in PyTorch, with seeded weights. Only a worker imports these modules.
 
 Each function that the catalogue names takes a folder for weight files, and `small`, which cuts the network
 down so far that a CPU runs it at once. It returns a `Reference`.
@@ -25,5 +25,5 @@ def normal(*shape: int) -> NDArray[np.float32]:
 
 
 def uniform(*shape: int) -> NDArray[np.float32]:
-    """From 0 to 1."""
+    """Returns seeded values that are spread evenly from 0 to 1."""
     return np.random.default_rng(0).random(shape, np.float32)

@@ -1,4 +1,4 @@
-"""BiRefNet and its lite form."""
+"""Builds the references for BiRefNet and its lite form."""
 
 from __future__ import annotations
 

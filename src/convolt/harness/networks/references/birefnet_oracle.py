@@ -1,4 +1,4 @@
-"""Seeded BiRefNets, with the `nobg` package's implementation as their oracle."""
+"""Builds seeded BiRefNets, with the `nobg` package's implementation as their oracle."""
 
 # mypy: allow-subclassing-any
 
@@ -53,7 +53,10 @@ class Opacity(nn.Module):
 
 
 def seeded_birefnet(**config: Any) -> tuple[nn.Module, dict[str, Tensor]]:
-    """The oracle, and its tensors under the original's names. Fresh offsets are zero, so all is redrawn."""
+    """Returns a seeded oracle, and its tensors under the names of the original's files.
+
+    Every tensor is drawn anew, as a fresh network's offsets are zero.
+    """
     with no_init_weights():
         network = oracle.BiRefNet(oracle.BiRefNetConfig(**config))
     generator = torch.Generator().manual_seed(0)

@@ -1,4 +1,4 @@
-"""Depth-Anything V2 Small, Base and Large, from transformers."""
+"""Builds the references for Depth-Anything V2 Small, Base and Large, from transformers."""
 
 # mypy: allow-subclassing-any
 
@@ -35,7 +35,7 @@ def large_model(folder: Path, small: bool) -> Reference:
 
 
 def _seeded(folder: Path, small: bool, width: int, taps: list[int], neck: list[int], fused: int) -> Reference:
-    """From the backbone's width and tapped layers, the neck's channels, and the fused channels."""
+    """Builds one size from the backbone's width and tapped layers, and the neck's and fused channels."""
     side = 518
     if small:
         side, width, taps, neck = 70, width // 384 * 64, [1, 2, 3, 4], [channels // 6 for channels in neck]

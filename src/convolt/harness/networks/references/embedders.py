@@ -1,4 +1,4 @@
-"""The encoders of Gemma-3 4B, SigLIP base, and Whisper tiny and small, from transformers."""
+"""Builds the references for the encoders of Gemma-3 4B, SigLIP and Whisper, from transformers."""
 
 # mypy: allow-subclassing-any
 

@@ -1,4 +1,4 @@
-"""MobileSAM, from kornia: from a picture to the logits of one point's four masks."""
+"""Builds MobileSAM's reference from kornia. It turns a picture into the logits of one point's four masks."""
 
 # mypy: allow-subclassing-any
 
@@ -16,7 +16,10 @@ from convolt.models.networks.mobile_sam import IMAGE_SIZE
 
 
 class OnePoint(nn.Module):
-    """The prompt is embedded once: kornia's code for it waits for the GPU, and so cannot be in a graph."""
+    """Runs MobileSAM with one fixed point as its prompt.
+
+    The prompt is embedded once: kornia's code for it waits for the GPU, and so cannot be in a CUDA graph.
+    """
 
     def __init__(self, sam: nn.Module, side: int) -> None:
         super().__init__()

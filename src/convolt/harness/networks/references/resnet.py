@@ -1,4 +1,4 @@
-"""ResNet-50, from transformers."""
+"""Builds the reference for ResNet-50, from transformers."""
 
 # mypy: allow-subclassing-any
 

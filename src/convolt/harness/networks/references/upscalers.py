@@ -1,4 +1,4 @@
-"""Real-ESRGAN's two networks, on one tile.
+"""Builds the references for Real-ESRGAN's two networks, which run on one tile.
 
 Their own packages need torchvision, OpenCV and more, so the references are written out here in PyTorch.
 The tests compare with ncnn, on real weights.
@@ -88,7 +88,7 @@ def srvgg(folder: Path, small: bool) -> Reference:
 
 
 def _seeded(network: nn.Module, gain: float, folder: Path, small: bool) -> Reference:
-    """`gain` keeps the activations in range."""
+    """Draws the network's filters and saves its weights. `gain` keeps the activations in range."""
     for tensor in network.state_dict().values():
         if tensor.ndim == 4:
             tensor.normal_(0, gain / tensor[0].numel() ** 0.5)

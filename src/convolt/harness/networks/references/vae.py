@@ -1,4 +1,4 @@
-"""The VAEs of Wan 2.1 and 2.2 and of Stable Diffusion, from diffusers."""
+"""Builds the references for the VAEs of Wan 2.1, Wan 2.2 and Stable Diffusion, from diffusers."""
 
 # mypy: allow-subclassing-any
 
@@ -108,7 +108,7 @@ def _wan_2_2(folder: Path, small: bool) -> nn.Module:
 
 
 def _seeded(kind: Any, folder: Path, **config: Any) -> nn.Module:
-    """Saved as f16, which the reference then holds exactly."""
+    """Builds a VAE with seeded weights, and saves them as f16, which the reference then holds exactly."""
     with torch.device("meta"):
         vae = kind(**config)
     random = torch.Generator().manual_seed(0)

@@ -1,1 +1,1 @@
-"""Convolutions."""
+"""Holds the selectors of plain, transposed and deformable convolutions."""

@@ -1,4 +1,4 @@
-"""The `Conv` op: of all the ways to run it, the one that the cost model expects to be quickest."""
+"""Selects, of all the ways to run a `Conv`, the one that the cost model expects to be quickest."""
 
 from __future__ import annotations
 
@@ -85,14 +85,14 @@ def _forms(problem: ConvProblem, target: KernelTarget, narrow: bool) -> list[_Fo
 
 
 def _splits(problem: ConvProblem, terms: int, target: KernelTarget) -> bool:
-    """Whether its sums are long, and too few to keep every core busy."""
+    """Says whether to split a problem's sums, as they are long and too few to keep every core busy."""
     is_long = problem.inputs * math.prod(problem.taps) >= terms * _LEAST_TERM
     is_few = terms * problem.output.size <= _SUMS_TO_FILL_A_CORE * target.capabilities.cores
     return problem.groups == 1 and problem.inputs % (terms * OCTET) == 0 and is_long and is_few
 
 
 def _split(whole: _Form, terms: int, target: KernelTarget) -> _Form:
-    """As a grouped convolution, in which each group sums a share of the input channels in f32."""
+    """Recasts a problem as a grouped convolution, whose groups each sum some input channels in f32."""
     problem = whole.problem
     weight, output, share = problem.weight, problem.output, problem.inputs // terms
     shares = replace(
@@ -122,7 +122,10 @@ def _layer(problem: ConvProblem, target: KernelTarget) -> str:
 
 
 def _converted_input(problem: ConvProblem, narrow: bool) -> View | None:
-    """A copy of the input that loads faster, if there is one: worth a launch when it is read many times."""
+    """Returns a view for a copy of the input that would load faster, or None if there is no such copy.
+
+    The copy costs a launch, which pays when the input is read many times.
+    """
     x = problem.input
     dtype = F16 if narrow or x.dtype == F16 else F32
     is_best = has_aligned_octets(x, groups=problem.groups) and x.dtype == dtype

@@ -1,4 +1,4 @@
-"""The `DeformConv` op: samples the taps of a chunk of positions, and multiplies them by the weight."""
+"""Runs `DeformConv`: it samples the taps of a chunk of positions, and multiplies them by the weight."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def select_deform_conv(step: Step[DeformConv], target: KernelTarget) -> list[Gpu
 
 
 def _sample(step: Step[DeformConv], x: View, chunk: Chunk, sampled: View, target: KernelTarget) -> GpuLaunch:
-    """`x` and `sampled` have their channels last."""
+    """Makes the launch that samples one chunk's taps. `x` and `sampled` have their channels last."""
     op, (_, weight, *moves) = step.op, step.inputs
     channels, (_, group_channels, *kernel) = x.shape[-1], weight.shape
     taps = math.prod(kernel)
@@ -95,7 +95,7 @@ def _sample(step: Step[DeformConv], x: View, chunk: Chunk, sampled: View, target
 
 
 def _by_group(view: View, groups: int) -> View:
-    """`[N, rows, columns, C]` as `[groups, N, rows, columns, C / groups]`."""
+    """Rearranges `[N, rows, columns, C]` as `[groups, N, rows, columns, C / groups]`."""
     split = view.reshaped((*view.shape[:-1], groups, view.shape[-1] // groups))
     assert split is not None
     return split.permuted((3, 0, 1, 2, 4))

@@ -1,4 +1,4 @@
-"""The families of kernels for convolutions with one input and one output channel in each group."""
+"""Offers the kernels for convolutions with one input and one output channel in each group."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _cycles(
     lines: float,
     waits: int = 1,
 ) -> float:
-    """For `sums` in each thread, and `lines` of the cache that each warp touches."""
+    """Estimates cycles, where a thread keeps `sums` sums and a warp touches `lines` cache lines."""
     busy = kernel.threads * max(lines / 32, math.prod(problem.taps) * sums / cost.SCALAR_PRODUCTS)
     moved = sum(view.size * view.dtype.block_bytes for view in (problem.input, problem.output))
     work = Phase(waits, busy / waits, moved * kernel.threads / threads / waits)
@@ -99,7 +99,7 @@ def _cycles(
 
 
 def _lines(view: View, channels: int, step: int) -> float:
-    """Cache lines that a warp touches, over all its instructions, to move `channels` for each thread."""
+    """Counts the cache lines that a warp's instructions touch to move `channels` for each thread."""
     size = view.dtype.block_bytes
     if channels == OCTET and has_aligned_octets(view):
         return size * size
@@ -129,7 +129,7 @@ def _launches(
     read: View,
     input_format: int,
 ) -> list[GpuLaunch]:
-    """`read` is the input as the kernel takes it."""
+    """Returns the packing launch, then the convolution's. `read` is the input as the kernel takes it."""
     x, output = problem.input, problem.output
     written = output.permuted(result_axes)
     finish = result(

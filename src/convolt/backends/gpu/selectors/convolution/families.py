@@ -1,4 +1,4 @@
-"""For each family of convolution kernels: which problems a variant takes, at what cost, and its launches."""
+"""Says, for each family of convolution kernels, which problems it takes, at what cost, and how."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ def _steps(problem: ConvProblem, depth: int) -> int:
 
 
 def _gathering(problem: ConvProblem, staged: int, channel_multiple: int) -> float:
-    """Cycles to load input elements one by one, where octets cannot be loaded whole."""
+    """Estimates the cycles to load input elements one by one, where octets cannot be loaded whole."""
     if has_aligned_octets(problem.input, groups=problem.groups):
         return 0
     return staged * problem.inputs / round_up(problem.inputs, channel_multiple) / cost.GATHERED_ELEMENTS
@@ -142,7 +142,10 @@ def _storing(problem: ConvProblem, pixels: int, channels: int) -> Phase:
 def _matrix_step(
     problem: ConvProblem, depth: int, inputs: int, channel_multiple: int, lefts: int
 ) -> StreamedStep:
-    """`channel_multiple` is what the input's channels are padded to among the `inputs` that it stages."""
+    """Describes for the cost model what a matrix kernel does between two barriers.
+
+    It stages `inputs` elements, among which the input's channels are padded to `channel_multiple`.
+    """
     filled = problem.inputs / round_up(problem.inputs, channel_multiple)
     input_bytes = round(inputs * filled) * problem.input.dtype.block_bytes
     unpacking = _gathering(problem, inputs, channel_multiple) + cost.narrowing(problem.input, inputs * filled)

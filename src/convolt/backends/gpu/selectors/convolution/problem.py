@@ -1,4 +1,4 @@
-"""A convolution as the kernels see it: three spatial axes, and weights split by group."""
+"""Describes a convolution as the kernels see it: three spatial axes, and weights split by group."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class ConvProblem:
 
     @property
     def padded_axes(self) -> int:
-        """A bit for each axis on which some tap falls outside the input."""
+        """A mask with a bit for each axis on which some tap falls outside the input."""
         bits = 0
         for axis, (size, count) in enumerate(zip(self.input.shape[2:], self.output.shape[2:], strict=True)):
             last = (
@@ -94,7 +94,7 @@ class ConvProblem:
         }
 
     def filter_fields(self) -> dict[str, Any]:
-        """The same as `filter_constants`, as the struct `Filter`."""
+        """Returns the geometry of `filter_constants` as the fields of the kernels' struct `Filter`."""
         return {
             "taps": (*self.taps, self.groups),
             "stride": (*self.stride, self.inputs),
@@ -103,7 +103,7 @@ class ConvProblem:
         }
 
     def bind(self, packed: View, workgroups: int, grid: Shape | None = None) -> Bound:
-        """The struct `Convolution`, and the constants for its operands' formats."""
+        """Returns the fields of the struct `Convolution`, and the constants for its operands' formats."""
         finish = result(self.output, self.epilogue, self.groups)
         fields = {
             "input": operand(self.input),

@@ -1,4 +1,4 @@
-"""The `ConvTranspose` op.
+"""Selects the launches of a `ConvTranspose`.
 
 Outputs that lie a stride apart get their terms from the same taps. Each such phase is an ordinary convolution
 with those taps in reverse, so no product is spent on a zero between inputs.
@@ -25,7 +25,7 @@ _MAX_PHASES = 4096
 
 
 class _Phase(NamedTuple):
-    """Along one axis."""
+    """The outputs along one axis that lie a stride apart, and the plain convolution that gives them."""
 
     outputs: range
     taps: range  # from the last to the first
@@ -81,7 +81,7 @@ def _launches(
 
 
 def _cut(view: View, ranges: Sequence[range]) -> View:
-    """The part of `view` with these indices on its last axes."""
+    """Returns the part of `view` with these indices on its last axes."""
     for axis, kept in enumerate(ranges, len(view.shape) - len(ranges)):
         view = view.sliced(axis, kept.start, len(kept), kept.step)
     return view
