@@ -13,12 +13,13 @@ from convolt.backends.base import Device, DeviceInfo
 from convolt.backends.cpu.machine import cpu_info
 from convolt.backends.gpu.host import Adapter
 from convolt.errors import DeviceError, UsageError
+from convolt.forks import require_own_driver, unlocked_after_fork
 from convolt.notices import notices
 
 _AUTO_ORDER = ("discrete", "integrated", "virtual")
 _NAME = re.compile(r"(vulkan|metal|mtl)(?::?(\d+))?")
 _opened: dict[str, Device] = {}
-_opening = threading.RLock()
+_opening = unlocked_after_fork(threading.RLock())
 
 
 class Survey(NamedTuple):
@@ -32,6 +33,7 @@ _INTERFACES: tuple[Callable[[], Sequence[Adapter]], ...] = (metal.adapters, vulk
 
 @functools.cache
 def survey() -> Survey:
+    require_own_driver()
     adapters: list[Adapter] = []
     problems = []
     for interface in _INTERFACES:
@@ -71,6 +73,8 @@ def open_device(name: str | Device = "auto") -> Device:
     with _opening:
         if name not in _opened or _opened[name].is_lost:
             _opened[name] = _open(name)
+        if _opened[name].info.name != "cpu":
+            require_own_driver()
         return _opened[name]
 
 
@@ -95,6 +99,7 @@ def _choose() -> Device:
     found = survey()
     hardware = [adapter.info for adapter in found.adapters if adapter.info.kind in _AUTO_ORDER]
     for info in sorted(hardware, key=lambda info: _AUTO_ORDER.index(info.kind)):
+        require_own_driver()  # a fork is no reason to pass over a GPU quietly
         try:
             return open_device(info.name)
         except DeviceError as error:

@@ -7,6 +7,7 @@ import platform
 
 from convolt.backends.gpu.host import Adapter
 from convolt.errors import DeviceError
+from convolt.forks import claim_driver, kept_after_fork
 
 
 def adapters() -> list[Adapter]:
@@ -20,4 +21,6 @@ def adapters() -> list[Adapter]:
     from convolt.backends.metal.host import MetalHost
     from convolt.backends.metal.physical import physical_devices
 
-    return [Adapter(physical.info, functools.partial(MetalHost, physical)) for physical in physical_devices()]
+    claim_driver()
+    found = map(kept_after_fork, physical_devices())
+    return [Adapter(physical.info, functools.partial(MetalHost, physical)) for physical in found]

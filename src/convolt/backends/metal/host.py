@@ -15,10 +15,13 @@ from convolt.backends.metal.memory import MetalBuffer, bytes_at
 from convolt.backends.metal.physical import PhysicalDevice
 from convolt.backends.metal.pipelines import PipelineFactory
 from convolt.errors import DeviceError
+from convolt.forks import kept_after_fork, require_own_driver
 
 
 class MetalHost(Host):
     def __init__(self, physical: PhysicalDevice) -> None:
+        require_own_driver()
+        kept_after_fork(self)
         self.info = physical.info
         self.capabilities = physical.capabilities
         self._device = physical.handle
@@ -29,16 +32,20 @@ class MetalHost(Host):
             raise DeviceError(f"Metal failed to open {self.info.description}")
 
     def allocate(self, nbytes: int) -> MetalBuffer:
-        return MetalBuffer(self._device, nbytes)
+        require_own_driver()
+        return kept_after_fork(MetalBuffer(self._device, nbytes))
 
     def create_pipeline(self, kernel: Kernel, constants: Mapping[int, int]) -> Pipeline:
-        return self._pipelines.create(kernel, constants)
+        require_own_driver()
+        return kept_after_fork(self._pipelines.create(kernel, constants))
 
     def record(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> MetalRecording:
-        return MetalRecording(self._device, dispatches, buffers)
+        require_own_driver()
+        return kept_after_fork(MetalRecording(self._device, dispatches, buffers))
 
     def execute(self, commands: Sequence[Command]) -> None:
         """The CPU does the copies, as the GPU is idle between recordings."""
+        require_own_driver()
         for command in commands:
             match command:
                 case Upload(source, target):
@@ -61,9 +68,9 @@ class MetalHost(Host):
 
     def profile(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> list[float]:
         """Apple's GPUs cannot read the clock between dispatches, so each gets a command buffer to itself."""
-        seconds = []
+        seconds, recording = [], self.record(dispatches, buffers)
         with objc.autorelease_pool():
-            for commands in self.record(dispatches, buffers).submit(self._queue, batch=1):
+            for commands in recording.submit(self._queue, batch=1):
                 finish([commands])
                 seconds.append(commands.GPUEndTime() - commands.GPUStartTime())
         return seconds

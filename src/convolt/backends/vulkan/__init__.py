@@ -7,6 +7,7 @@ import functools
 from convolt.backends.gpu.host import Adapter
 from convolt.backends.vulkan.loader import import_vulkan
 from convolt.errors import DeviceError
+from convolt.forks import claim_driver
 
 
 def adapters() -> list[Adapter]:
@@ -20,6 +21,7 @@ def adapters() -> list[Adapter]:
     from convolt.backends.vulkan.host import VulkanHost
     from convolt.backends.vulkan.physical import physical_devices
 
+    claim_driver()
     return [
         Adapter(physical.info, functools.partial(VulkanHost, physical)) for physical in physical_devices()
     ]

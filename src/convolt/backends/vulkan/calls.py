@@ -10,13 +10,15 @@ from typing import Any
 import vulkan as vk
 
 from convolt.errors import DeviceError, OutOfMemoryError
+from convolt.forks import driver_is_inherited, require_own_driver
 
 Handle = Any  # a cffi pointer or struct
 
 
 @contextlib.contextmanager
 def checked(doing: str) -> Iterator[None]:
-    """Turns the package's errors into ours."""
+    """Surrounds calls to the driver. It refuses them after a fork, and turns their errors into ours."""
+    require_own_driver()
     try:
         yield
     except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory, vk.VkErrorTooManyObjects) as error:
@@ -34,7 +36,12 @@ def chain(*structs: Handle) -> Handle:
 
 def destroy_with(owner: object, destroy: Callable[..., None], device: Handle, handle: Handle) -> None:
     """Destroys `handle` when `owner` is collected; but not at exit, when the driver may be gone."""
-    weakref.finalize(owner, destroy, device, handle, None).atexit = False
+    weakref.finalize(owner, _destroy, destroy, device, handle).atexit = False
+
+
+def _destroy(destroy: Callable[..., None], device: Handle, handle: Handle) -> None:
+    if not driver_is_inherited():  # after a fork, the handle is still the parent's
+        destroy(device, handle, None)
 
 
 def text(characters: Handle) -> str:

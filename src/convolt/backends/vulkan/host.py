@@ -18,6 +18,7 @@ from convolt.backends.vulkan.physical import PhysicalDevice
 from convolt.backends.vulkan.pipelines import PipelineFactory
 from convolt.backends.vulkan.queue import Queue
 from convolt.errors import DeviceError
+from convolt.forks import require_own_driver
 
 
 class VulkanHost(Host):
@@ -37,6 +38,7 @@ class VulkanHost(Host):
         return self._physical.free_bytes()
 
     def create_pipeline(self, kernel: Kernel, constants: Mapping[int, int]) -> Pipeline:
+        require_own_driver()  # ahead of the disk cache and its lock
         return self._pipelines.create(kernel, constants)
 
     def execute(self, commands: Sequence[Command]) -> None:

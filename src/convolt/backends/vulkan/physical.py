@@ -113,7 +113,8 @@ class PhysicalDevice:
             vk.VkPhysicalDeviceMemoryBudgetPropertiesEXT(),
             vk.VkPhysicalDeviceMemoryProperties2(),
         )
-        vk.lib.vkGetPhysicalDeviceMemoryProperties2(self.handle, vk.ffi.addressof(chain(memory, budget)))
+        with checked("read its memory budget"):
+            vk.lib.vkGetPhysicalDeviceMemoryProperties2(self.handle, vk.ffi.addressof(chain(memory, budget)))
         return max(int(budget.heapBudget[self._heap] - budget.heapUsage[self._heap]), 0)
 
     def _local_heap(self) -> int:
