@@ -1,4 +1,4 @@
-"""`convolt classify`."""
+"""The command `convolt classify`, which prints the likeliest labels of photos."""
 
 from __future__ import annotations
 

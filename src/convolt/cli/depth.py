@@ -1,4 +1,4 @@
-"""`convolt depth`."""
+"""The command `convolt depth`, which saves a depth map of each photo."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`convolt devices`."""
+"""The command `convolt devices`, which lists the GPUs and the CPU."""
 
 from __future__ import annotations
 

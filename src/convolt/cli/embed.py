@@ -1,4 +1,4 @@
-"""`convolt embed`."""
+"""The command `convolt embed`, which saves an encoder's tokens for pictures or sounds."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Embed(Task):
         return None if isinstance(model, AudioEmbedder) else "does not embed"
 
     def read(self, source: Path) -> Any:
-        """By its name, since the model may not be loaded yet."""
+        """Decodes a file as its name suggests, since the model may not be loaded yet."""
         from convolt.media.audio import as_samples
         from convolt.media.reading import is_picture_name
         from convolt.media.spectrogram import SAMPLE_RATE
@@ -102,7 +102,7 @@ class Embed(Task):
 
 
 def _inputs_for(choice: ModelChoice, arguments: list[str]) -> list[Input]:
-    """Only folders with both pictures and sounds in them need the model, to say which are meant."""
+    """Finds the inputs. Only if folders hold both pictures and sounds is the model loaded, to choose."""
     from convolt.media.reading import is_picture_name
     from convolt.models.tasks.embedders import AudioEmbedder
 

@@ -1,4 +1,4 @@
-"""`convolt test`, `perf`, `support` and `compare`. The harness is imported only when one of them runs."""
+"""The commands `test`, `perf`, `support` and `compare`. The harness is imported only when one runs."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ Dump = Annotated[Path | None, typer.Option("--dump", help="A folder for the arra
 
 
 class _Choice(NamedTuple):
-    """The options that all three modes have."""
+    """The options by which `test`, `perf` and `support` choose their device and their cases."""
 
     device: str
     ops: str | None

@@ -1,4 +1,4 @@
-"""Ctrl-C that is prompt even while the main thread is deep in a driver or in Pillow."""
+"""Makes Ctrl-C act at once, even while the main thread is deep in a driver or in Pillow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`convolt matte`."""
+"""The command `convolt matte`, which cuts the subjects of photos out of their backgrounds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: bars on a terminal, and a plain line now and then anywhere else."""
+"""Shows progress on stderr: as bars on a terminal, and anywhere else as a plain line now and then."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`convolt report`. The harness is imported only when it runs."""
+"""The command `convolt report`, which prints what a bug report needs. It imports the harness late."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import platform
 import random
 from collections import Counter
 from collections.abc import Sequence
-from importlib import metadata
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -44,6 +43,8 @@ def report(
 
 
 def _version(package: str) -> str:
+    from importlib import metadata  # slow to import, and only this command needs it
+
     try:
         return f"{package} {metadata.version(package)}"
     except metadata.PackageNotFoundError:
@@ -51,7 +52,7 @@ def _version(package: str) -> str:
 
 
 def _checked_cases() -> list[Case]:
-    """The same ones in every report."""
+    """Picks a few small cases of each kind, and the same ones in every report."""
     from convolt.harness.ggml_cases.kinds import KINDS
 
     pools = [[case for case in kind.sweep() if case.nbytes < _SMALL] for kind in KINDS]
@@ -59,7 +60,7 @@ def _checked_cases() -> list[Case]:
 
 
 def _timed_cases() -> list[Case]:
-    """Each op's benchmark that is nearest to moving 4 MiB: more than a launch, and still quick to check."""
+    """Picks each op's benchmark nearest to 4 MiB: it outlasts a launch, and is still quick to check."""
     from convolt.harness.ggml_cases.kinds import KINDS
 
     pools = [kind.benchmarks() for kind in KINDS if kind.op in _TIMED_OPS]

@@ -1,4 +1,4 @@
-"""`convolt run`."""
+"""The command `convolt run`, which runs a saved program on .npy files."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _read_array(path: Path) -> NDArray[Any]:
 
 
 def _variant_for(function: SavedFunction, arrays: Sequence[NDArray[Any]]) -> Variant:
-    """The arrays alone choose; static arguments are as they were saved."""
+    """Chooses the saved variant by the arrays alone. Its static arguments stay as they were saved."""
     given = [TensorType(*host_array(array)[1:]) for array in arrays]
     fitting = [
         variant

@@ -1,4 +1,4 @@
-"""`convolt segment`."""
+"""The command `convolt segment`, which saves a mask of the object at some points or in a box."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lines for the user. Labels and file names come from outside, and must not steer the terminal."""
+"""Prints lines for the user, with control characters escaped, since labels and names come from outside."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ def notify(message: str) -> None:
 
 
 def show(*lines: object) -> None:
-    """Results, on stdout."""
+    """Prints lines of results on stdout."""
     sys.stdout.write("".join(f"{printable(str(line))}\n" for line in lines))
     sys.stdout.flush()
 

@@ -1,4 +1,4 @@
-"""`convolt tune`."""
+"""The command `convolt tune`, which times a GPU's candidate kernels and stores the quickest."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`convolt upscale`."""
+"""The command `convolt upscale`, which enlarges photos."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`convolt vae encode` and `convolt vae decode`."""
+"""The commands `convolt vae encode` and `convolt vae decode`."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ def decode(
 
 
 def _paths(argument: str) -> list[Path]:
-    """Frames may repeat, so each argument is expanded by itself."""
+    """Expands one argument. Expanding them all together would drop a frame that is given twice."""
     if not is_pattern(argument):
         return [Path(argument)]
     return [file.path for file in find_inputs([argument], lambda _: True, "files").inputs]
@@ -133,7 +133,7 @@ def _load(choice: ModelChoice) -> Autoencoder:
 
 
 def _writer(output: str, shape: tuple[int, ...], rate: float) -> Callable[[Frames], None]:
-    """Each writes frames as they come, so that no more than a few are held."""
+    """Chooses a function that saves frames in `output` as they come, so that only a few are held."""
     from convolt.media.picture import Picture
     from convolt.media.video import VIDEO_FORMATS, write_video
     from convolt.media.writing import FORMATS

@@ -37,7 +37,7 @@ class DType:
             )
 
     def byte_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """`[*shape[:-1], bytes per row]`."""
+        """Gives the shape of an array's packed bytes, which is `[*shape[:-1], bytes per row]`."""
         self.require_whole_blocks(shape)
         return (*shape[:-1], self.nbytes(shape[-1] if shape else 1))
 
@@ -88,7 +88,7 @@ _BY_NAME = {dtype.name.lower(): dtype for dtype in ALL}
 
 
 def dtype_named(name: str | DType) -> DType:
-    """The type with this ggml name, in any letter case."""
+    """Finds the type with this ggml name, in any letter case."""
     if isinstance(name, DType):
         return name
     found = _BY_NAME.get(name.lower()) if isinstance(name, str) else None

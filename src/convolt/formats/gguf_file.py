@@ -15,17 +15,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import FileError
-from convolt.formats.checkpoint import Checkpoint, StoredTensor
 from convolt.formats.dtypes import ALL, DType, dtype_named
 from convolt.formats.held_file import HeldFile
 from convolt.formats.quantized import Quantized
 from convolt.input_limits import AXES, HEADER_BYTES, HEADER_VALUES, NAME_LENGTH, NESTING, TENSORS, Limit
+
+if TYPE_CHECKING:
+    from convolt.formats.checkpoint import Checkpoint
 
 # Files may hold these too, although no op computes in them.
 _STORAGE_TYPES = (
@@ -70,6 +72,8 @@ def read_gguf(path: str | os.PathLike[str]) -> GGUFFile:
 
 def read_gguf_checkpoint(path: Path) -> Checkpoint:
     """Opens a GGUF file without keeping it mapped: each tensor is copied out of the file when it is read."""
+    from convolt.formats.checkpoint import Checkpoint, StoredTensor  # `import convolt` does without it
+
     with _errors_naming(path), _mapped(file := HeldFile(path)) as buffer:
         metadata, entries, data_start = _read_header(buffer)
 

@@ -16,7 +16,7 @@ from convolt.input_limits import HEADER_VALUES
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Call:
-    """Also a function or class that is only named."""
+    """A call that the pickle asks for, or a function or class that it only names."""
 
     name: str
     arguments: Sequence[Any] = ()
@@ -24,7 +24,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Reference:
-    """To something kept outside the pickle."""
+    """A pickle's reference to something that is kept outside it, such as a tensor's storage."""
 
     description: Any
 
@@ -34,7 +34,7 @@ _SEQUENCE_LENGTHS = {"EMPTY_LIST": 0, "EMPTY_SET": 0, "EMPTY_TUPLE": 0, "TUPLE1"
 
 
 def read_pickle(stream: Any, subject: object, references: list[Reference] | None = None) -> Any:
-    """The next pickle of a memory map or a `BytesIO`, which unlike a file allocate only what they hold.
+    """Reads the next pickle of a memory map or `BytesIO`. Unlike a file, they allocate only what they hold.
 
     `references` collects all of its references. Damage raises `ValueError` or `LookupError`.
     """
@@ -106,7 +106,7 @@ class _Machine:
                 raise ValueError(f"it uses the opcode {name}")
 
     def _take(self, count: int | None = None) -> list[Any]:
-        """The top `count` items, or those above the last mark."""
+        """Removes and returns the stack's top `count` items, or those above the last mark."""
         start = self._marks.pop() if count is None else len(self.stack) - count
         if start < 0:
             raise ValueError("its stack is empty")
@@ -115,7 +115,7 @@ class _Machine:
 
 
 def _small(number: int) -> int:
-    """Larger ones can be chosen to share a hash."""
+    """Refuses a large memo key, since large numbers can be chosen to share a hash."""
     if not 0 <= number < 2**32:
         raise ValueError("its memo is out of range")
     return number

@@ -39,7 +39,7 @@ class Quantized:
         object.__setattr__(self, "shape", shape)
 
     def dequantize(self) -> NDArray[np.float32]:
-        """The values, as a fresh float32 array."""
+        """Decodes the values into a fresh float32 array."""
         dtype = dtype_named(self.dtype)
         return decode(_split_rows(self.data, dtype.block_bytes), dtype).reshape(self.shape)
 
@@ -60,7 +60,7 @@ def quantize(array: ArrayLike, dtype: str | DType) -> Quantized:
 
 
 def _split_rows(array: NDArray[Any], length: int) -> NDArray[Any]:
-    """Splitting an axis never copies."""
+    """Cuts the last axis into rows of `length`, which never copies the array."""
     return array.reshape(*array.shape[:-1], array.shape[-1] // length, length)
 
 

@@ -1,4 +1,4 @@
-"""Sound files and arrays, read as one channel at a chosen sample rate."""
+"""Reads sound files and arrays as one channel at a chosen sample rate."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _CONTAINERS = "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,ogg,amr,wv,mov,matroska,asf,
 
 
 def as_samples(audio: object, rate: int) -> Samples:
-    """The mean of an `AudioLike`'s channels, from -1 to 1, at `rate` samples a second."""
+    """Gives the mean of an `AudioLike`'s channels, from -1 to 1, at `rate` samples a second."""
     match audio:
         case str() | os.PathLike():
             return _from_file(Path(audio), rate)
@@ -59,7 +59,7 @@ def _from_file(path: Path, rate: int) -> Samples:
 
 
 def _frames(container: InputContainer, path: Path) -> Iterator[AudioFrame]:
-    """Of the first audio track. As in a player, a damaged packet does not end it."""
+    """Decodes the frames of the first audio track. As in a player, a damaged packet does not end it."""
     from av import InvalidDataError, time_base
 
     if not container.streams.audio:
@@ -106,7 +106,7 @@ def _from_array(array: NDArray[Any], given_rate: int, rate: int) -> Samples:
 
 
 def _resample(frames: Iterable[AudioFrame], rate: int) -> Samples:
-    """FFmpeg's own downmix of floats is louder than its input, so the channels are averaged here."""
+    """Resamples frames and averages their channels, as FFmpeg's downmix of floats is too loud."""
     from av import AudioResampler
 
     pieces = [np.empty(0, np.float32)]

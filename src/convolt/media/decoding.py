@@ -22,7 +22,7 @@ _restore = ExitStack()
 
 
 class BoundedFile(io.BufferedReader):
-    """A plain file allocates all that `read` asks for, however little it holds."""
+    """A file that caps each `read` at its own size. A plain one allocates all that is asked for."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(os.fspath(path)))
@@ -34,7 +34,7 @@ class BoundedFile(io.BufferedReader):
 
 @contextmanager
 def decoding(subject: object) -> Iterator[None]:
-    """Any failure becomes a `FileError`. Our limit on pixels replaces Pillow's, which phones now pass."""
+    """Turns a decoder's failure into `FileError`, and puts our limit on pixels in place of Pillow's."""
     _count_readers(+1)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Depth as a picture."""
+"""Turns a map of depths into a picture."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LEVELS = 1024
 
 
 def depth_picture(nearness: NDArray[np.float32], grey: bool) -> Picture:
-    """The farthest pixel is darkest and the nearest brightest: in colour, or in 16-bit grey."""
+    """Draws the farthest pixel darkest and the nearest brightest, in colour or in 16-bit grey."""
     fractions = (nearness - nearness.min()) / (np.ptp(nearness) or 1)
     if grey:
         return Picture(convert(fractions[..., None], np.uint16))

@@ -39,7 +39,7 @@ class Picture:
         return bool(self.colour.shape[2] == 1)
 
     def array(self) -> NDArray[Any]:
-        """As Pillow lays it out: alpha last, and no channel axis for plain grey."""
+        """Gives the pixels as Pillow lays them out: alpha last, and no channel axis for plain grey."""
         if self.alpha is not None:
             return np.concatenate([self.colour, self.alpha], axis=2)
         return self.colour[..., 0] if self.is_grey else self.colour
@@ -55,14 +55,14 @@ class Picture:
         return Picture(convert(blended, self.colour.dtype), None, self.profile)
 
     def in_srgb(self) -> Picture:
-        """As three 8-bit sRGB channels. A picture without a usable profile is taken to be sRGB."""
+        """Converts to three 8-bit sRGB channels. A picture without a usable profile is taken to be sRGB."""
         picture = self.as_type(np.uint8)
         image = Image.fromarray(Picture(picture.colour).array())
         return replace(picture, colour=np.asarray(srgb_image(image, self.profile)), profile=None)
 
 
 def convert(pixels: Pixels, dtype: DTypeLike) -> Pixels:
-    """The same brightness in another type. Integers are clamped and rounded."""
+    """Converts pixels to another type at the same brightness. Integers are clamped and rounded."""
     target = np.dtype(dtype)
     if pixels.dtype == target:
         return pixels

@@ -1,4 +1,4 @@
-"""Files, Pillow images and arrays, read as pictures."""
+"""Reads files, Pillow images and arrays as pictures."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def is_picture_name(path: Path) -> bool:
 
 
 def read_picture(path: Path) -> Picture:
-    """The first frame of a picture file, upright and at its full depth."""
+    """Reads the first frame of a picture file, upright and at its full depth."""
     Image.init()
     with decoding(path):
         return _decode(path)
@@ -75,7 +75,7 @@ def _decode(path: Path) -> Picture:
 
 
 def _raw_mode(file: ImageFile.ImageFile) -> str:
-    """Pillow's name for the layout of the samples in a PNG or TIFF file."""
+    """Gives Pillow's name for the layout of the samples in a PNG or TIFF file."""
     if file.format not in ("PNG", "TIFF") or not file.tile:
         return ""
     arguments = file.tile[0].args

@@ -1,4 +1,4 @@
-"""Log-mel spectrograms, as Whisper takes them."""
+"""Computes log-mel spectrograms, as Whisper takes them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LOG_STEP = np.log(6.4) / 27
 
 
 def log_mel(samples: NDArray[np.float32], bands: int) -> NDArray[np.float32]:
-    """`[bands, len(samples) // HOP]`, scaled to about -1 to 1."""
+    """Computes a spectrogram of shape `[bands, len(samples) // HOP]`, scaled to about -1 to 1."""
     centred = np.pad(samples, FFT_SIZE // 2, "reflect")
     frames = sliding_window_view(centred, FFT_SIZE)[::HOP][:-1]
     spectrum = np.fft.rfft(frames * np.hanning(FFT_SIZE + 1)[:-1])
@@ -29,7 +29,7 @@ def log_mel(samples: NDArray[np.float32], bands: int) -> NDArray[np.float32]:
 
 
 def _mel_filters(bands: int) -> NDArray[np.float64]:
-    """`[bands, frequencies]`: triangles of equal area, spaced evenly in mels."""
+    """Makes `[bands, frequencies]` triangular filters of equal area, spaced evenly in mels."""
     highest = _KNEE_MELS + np.log(SAMPLE_RATE / 2 / _KNEE_HERTZ) / _LOG_STEP
     mels = np.linspace(0, highest, bands + 2)[:, None]
     corners = _KNEE_HERTZ * np.where(

@@ -1,4 +1,4 @@
-"""The TIFFs that Pillow refuses or misreads: 16-bit grey with alpha, and channels stored as planes."""
+"""Reads with tifffile what Pillow refuses or misreads: 16-bit grey with alpha, and channels in planes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Tiff(NamedTuple):
 
 
 def read_unusual_tiff(path: Path) -> Tiff | None:
-    """None for any other file. Call it within `decoding`."""
+    """Reads a TIFF that Pillow cannot, or gives None for any other file. Call it within `decoding`."""
     with path.open("rb") as stream:
         if stream.read(4) not in _SIGNATURES:
             return None

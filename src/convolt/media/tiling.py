@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
 
 class Tiling:
-    """Windows of at most `tile` pixels a side, plus halos and fades."""
+    """Cuts a picture into windows of at most `tile` pixels a side, plus halos and fades, and joins them."""
 
     def __init__(self, height: int, width: int, tile: int, geometry: Geometry) -> None:
         self._height, self._width, self._geometry = height, width, geometry
@@ -53,7 +53,7 @@ class Tiling:
         return len(self.rows[0].window), len(self.columns[0].window)
 
     def window(self, pixels: Pixels, row: Span, column: Span) -> Pixels:
-        """Where the picture's size is no multiple, the last windows are completed by reflection."""
+        """Cuts out one window. If rounding takes it past the picture's edge, reflection completes it."""
         inside = pixels[row.window.start : row.window.stop, column.window.start : column.window.stop]
         missing = [(0, len(row.window) - inside.shape[0]), (0, len(column.window) - inside.shape[1]), (0, 0)]
         return np.pad(inside, missing, "reflect")
@@ -62,7 +62,7 @@ class Tiling:
         return (self.window(pixels, row, column) for row in self.rows for column in self.columns)
 
     def join(self, results: Iterator[Pixels]) -> Pixels:
-        """Takes a result for each of `windows`, and holds no more than the whole and one row of them."""
+        """Joins one result for each of `windows`, and holds no more than the whole and one row of them."""
         scale = self._geometry.scale
         bands = (_join(islice(results, len(self.columns)), self.columns, scale, axis=1) for _ in self.rows)
         return _join(bands, self.rows, scale, axis=0)[: self._height * scale, : self._width * scale]
@@ -72,7 +72,7 @@ class Tiling:
 
 
 def _spans(length: int, tile: int, geometry: Geometry) -> list[Span]:
-    """The fewest windows that cover `length`, each about as small as can be."""
+    """Finds the fewest windows that cover `length`, each about as small as can be."""
     unit = geometry.multiple
     size, step = math.ceil(length / unit), max(tile // unit, 1)
     overlap = math.ceil((2 * geometry.halo + geometry.fade) / unit)

@@ -1,4 +1,4 @@
-"""Runs of frames: read from videos, animations, folders and arrays, and written as videos."""
+"""Reads frames from videos, animations, folders and arrays, and writes frames as videos."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ _BT709 = 1  # FFmpeg's code for that matrix, and for those primaries and that tr
 
 
 def as_frames(source: FramesLike) -> Iterator[Picture]:
-    """One frame at least. Each is decoded only when it is asked for."""
+    """Gives the source's frames, each decoded when it is asked for. A source without any is an error."""
     frames = _frames(source)
     if (first := next(frames, None)) is None:
         raise UsageError("there are no frames to read")
@@ -65,7 +65,7 @@ def _frames(source: FramesLike) -> Iterator[Picture]:
 
 
 def _is_animated(image: Image.Image) -> bool:
-    """The further frames of a JPEG or TIFF file are previews or pages."""
+    """Says whether an image is an animation. The further frames of a JPEG or TIFF are previews or pages."""
     return image.format in _ANIMATIONS and getattr(image, "is_animated", False)
 
 
@@ -85,7 +85,7 @@ def _read(path: Path) -> Iterator[Picture]:
 
 def _pictures_in(folder: Path) -> list[Path]:
     def counting_order(path: Path) -> list[Any]:
-        """2.png comes before 10.png."""
+        """Gives a sorting key under which 2.png comes before 10.png."""
         parts = re.split(r"([0-9]+)", path.name)
         return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
@@ -146,7 +146,7 @@ def _read_video(path: Path) -> Iterator[Picture]:
 
 
 def write_video(frames: Iterable[Picture], path: Path, rate: float) -> None:
-    """Frames are RGB, with an even width and height. Each is compressed as it comes."""
+    """Saves RGB frames of an even width and height as a video, compressing each as it comes."""
     import av
 
     try:
@@ -178,7 +178,7 @@ def _compress(frames: Iterable[Picture], file: BinaryIO, codec: _Codec, rate: Fr
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    """A .npy file, mapped into memory, so that a header cannot ask for more than the file holds."""
+    """Maps a .npy file into memory, so that its header cannot ask for more than the file holds."""
     try:
         with path.open("rb") as file:
             start = file.read(12)

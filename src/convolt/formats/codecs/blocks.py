@@ -21,12 +21,12 @@ _GGUF_ENCODES = frozenset({"bf16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "tq1_
 
 
 def can_encode(dtype: DType) -> bool:
-    """False for the K, IQ and NVFP4 types, whose quantisers search for their codes."""
+    """Says whether convolt can quantise to a type. It cannot to K, IQ and NVFP4, which need a search."""
     return dtype.numpy is not None or dtype.name in ENCODERS or dtype.name in _GGUF_ENCODES
 
 
 def decode(blocks: NDArray[np.uint8], dtype: DType) -> NDArray[np.float32]:
-    """`[..., block_bytes]` of any strides to a fresh `[..., block_size]`."""
+    """Decodes `[..., block_bytes]` blocks of any strides into a fresh `[..., block_size]` array."""
     _require_last_axis(blocks, dtype.block_bytes, f"bytes of a {dtype} block")
     values = np.empty((*blocks.shape[:-1], dtype.block_size), np.float32)
     codec = DECODERS.get(dtype.name) or partial(_decode_with_library, dtype)
@@ -35,7 +35,7 @@ def decode(blocks: NDArray[np.uint8], dtype: DType) -> NDArray[np.float32]:
 
 
 def encode(values: NDArray[Any], dtype: DType) -> NDArray[np.uint8]:
-    """`[..., block_size]` of any strides, taken as float32, to a fresh `[..., block_bytes]`."""
+    """Encodes `[..., block_size]` values of any strides, as float32, into a fresh `[..., block_bytes]`."""
     if not can_encode(dtype):
         raise UsageError(f"convolt reads {dtype} but cannot quantise to it; ggml's llama-quantize can")
     _require_last_axis(values, dtype.block_size, f"values of a {dtype} block")
@@ -91,7 +91,7 @@ def _encode_with_library(dtype: DType, values: NDArray[np.float32]) -> NDArray[A
 
 
 def _settle_zeros(dtype: DType, values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Where a block's extreme is zero, gguf and ggml may store different signs. This leaves only ggml's."""
+    """Gives zeros the sign that makes gguf store the same bytes as ggml, where a block's extreme is zero."""
     if dtype.name in ("q4_0", "q5_0"):  # ggml's search starts from +0
         return values + np.float32(0)
     if dtype.name in ("q4_1", "q5_1"):  # ggml keeps the first that it meets

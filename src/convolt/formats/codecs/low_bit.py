@@ -35,7 +35,7 @@ def _scale_bytes(scale: Floats) -> Bytes:
 
 
 def _ternary_codes(values: Floats) -> tuple[Bytes, Bytes]:
-    """The codes and the scale's bytes. As in ggml: times the reciprocal, with ties away from zero."""
+    """Gives the codes and the scale's bytes. Like ggml, it uses the reciprocal and rounds ties outwards."""
     largest = np.abs(values).max(axis=1, keepdims=True)
     scaled = values * np.where(largest == 0, 0, 1 / largest)
     return np.uint8(1) + (scaled >= 0.5) - (scaled <= -0.5), _scale_bytes(largest)

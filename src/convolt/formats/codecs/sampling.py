@@ -1,4 +1,4 @@
-"""Random valid blocks: they reach codes that no quantiser emits, and types that we cannot quantise to."""
+"""Makes random valid blocks, which reach codes that no quantiser emits and types that we cannot encode."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _BYTE_SCALES = {"mxfp4": (1, range(124, 127)), "nvfp4": (4, range(0x20, 0x30))}
 
 
 def random_blocks(rng: np.random.Generator, dtype: DType, shape: Sequence[int]) -> NDArray[np.uint8]:
-    """`[*shape[:-1], bytes per row]`: any codes, under finite scales that give values of order 1."""
+    """Makes `[*shape[:-1], bytes per row]` of random codes, with scales that give values of order 1."""
     byte_shape = dtype.byte_shape(shape)
     count = math.prod(shape) // dtype.block_size
     if not dtype.is_blocked:
@@ -55,7 +55,7 @@ def _random_bytes(rng: np.random.Generator, dtype: DType, count: int) -> NDArray
 
 @cache
 def _scale_gains(dtype: DType) -> dict[int, float]:
-    """For each scale's offset, the RMS of random codes when that scale is 1 and the others are 0."""
+    """Measures, for each scale's offset, the RMS of random codes when that scale is 1 and the rest are 0."""
     offsets = _SCALE_OFFSETS.get(dtype.name, (0,))
     sample = _random_bytes(np.random.default_rng(0), dtype, 16)
     gains = {}

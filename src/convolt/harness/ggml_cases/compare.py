@@ -96,7 +96,7 @@ def _pooled(measurements: list[Measurement]) -> Measurement | None:
 
 
 def compare_runs(before: Run, after: Run, threshold: float) -> Comparison:
-    """A case regresses if it is slower by more than `threshold` and its noise, or no longer runs."""
+    """Tabulates two runs. A case regresses if it stops running, or slows past `threshold` and its noise."""
     rows, ratios, regressions = [], [], 0
     for case in (case for case in before if case in after):
         old, new = before[case], after[case]
