@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+from convolt.atomic import atomic_file
 from convolt.backends.gpu.build.logical_copies import expand_logical_copies
 from convolt.backends.gpu.build.slang import compile_kernel
 from convolt.backends.gpu.build.spirv import Module
@@ -51,6 +51,5 @@ def _compile(variant: Variant) -> dict[str, Any]:
 
 def _write(path: Path, content: bytes) -> None:
     # Another process may be reading the library, or building it too.
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    with atomic_file(path) as file:
+        file.write(content)
