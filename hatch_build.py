@@ -1,4 +1,4 @@
-"""Compiles the GPU kernels into a wheel, so that its users need no compiler."""
+"""Compiles the GPU kernels and the ggml plugins into a wheel, so that its users need no compiler."""
 
 import importlib
 import sys
@@ -16,3 +16,4 @@ class KernelBuild(BuildHookInterface):
         package.__path__ = [str(Path(self.root, "src", "convolt"))]
         sys.modules["convolt"] = package
         importlib.import_module("convolt.backends.gpu.build.builder").build()
+        importlib.import_module("convolt.frontends.ggml.plugin.build").build_all()

@@ -31,6 +31,10 @@ ADDED = {
 
 # Commands that cannot run here: why, and the test that comes nearest.
 NOT_RUN = {
+    **{
+        command: ("it needs that program and its model", None)
+        for command in commands(dict(blocks("docs/ggml.md")[:1])["sh"])
+    },
     "./test": ("it runs this test", None),
     "./test tests/metal": ("it runs other tests", "metal/test_cases.py"),
     "CONVOLT_FUZZ_ROUNDS=5000 CONVOLT_FUZZ_SEED=7 ./test tests/fuzz": (

@@ -10,6 +10,7 @@ from convolt.cli.classify import classify
 from convolt.cli.depth import depth
 from convolt.cli.devices import devices
 from convolt.cli.embed import embed
+from convolt.cli.ggml import ggml
 from convolt.cli.harness import compare, perf, support, test
 from convolt.cli.interrupt import INTERRUPTED
 from convolt.cli.matte import matte
@@ -45,6 +46,7 @@ app.command()(segment)
 app.command()(matte)
 app.add_typer(vae, name="vae")
 app.command()(run)
+app.command(context_settings={"allow_interspersed_args": False})(ggml)
 app.command()(devices)
 app.command()(test)
 app.command()(perf)

@@ -1,0 +1,1 @@
+"""Runs a program with the plugin, and gathers what its workers did."""

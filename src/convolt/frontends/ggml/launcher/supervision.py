@@ -1,0 +1,82 @@
+"""Runs a program so that it seems to have been started directly: its streams, signals and exit status."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_PR_SET_PDEATHSIG = 1
+_SI_KERNEL = 0x80  # the origin of a terminal's signals
+_POLL_SECONDS = 0.2  # in case another thread is given the SIGCHLD
+
+
+def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Returns its exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the program too
+        return subprocess.call(command, env=environment)
+
+    # What was ignored, as by nohup, stays ignored in the program.
+    numbers = {signal.Signals[name] for name in _PASSED_ON}
+    numbers = {number for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+    program = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_end_with_parent)
+
+    def pass_on(number: int, _: object) -> None:
+        if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
+            program.send_signal(number)
+
+    for number in numbers:
+        signal.signal(number, pass_on)
+    if sys.platform == "linux":
+        _pass_on_by_origin(program, numbers)
+    return program.wait()
+
+
+def exit_like(status: int) -> NoReturn:
+    """Ends this process as the program ended."""
+    if status < 0 and sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status)
+
+
+def _end_with_parent() -> None:
+    """SIGKILL cannot be passed on, but Linux can be asked to send it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _is_in_foreground() -> bool:
+    """If so, a Ctrl-C has reached the program too, and many programs quit at a second one."""
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _pass_on_by_origin(program: subprocess.Popen[bytes], numbers: set[signal.Signals]) -> None:
+    """Linux says who sent a signal, so there is no need to guess whether the program has had it too."""
+    awaited = {*numbers, signal.SIGCHLD}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    while program.poll() is None:
+        received = signal.sigtimedwait(awaited, _POLL_SECONDS)
+        if not received or received.si_signo == signal.SIGCHLD or received.si_pid == program.pid:
+            continue
+        # When a terminal hangs up, only the leader of its session is told.
+        is_ours_alone = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+        if received.si_code != _SI_KERNEL or is_ours_alone:
+            program.send_signal(received.si_signo)
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,1 @@
+"""The library that ggml loads into a program: its C source, its build, and where to find it."""
