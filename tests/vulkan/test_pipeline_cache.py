@@ -82,11 +82,14 @@ def test_another_devices_file_never_reaches_the_driver(cold_run, folder):
 def test_a_read_only_folder_is_read_and_changes_no_result(cold_run, folder, monkeypatch):
     """The refusal is injected, since permissions do not bind root."""
 
-    def refuse(path, content):
-        raise PermissionError(path)
+    def refuse(path, mode="r", *arguments, **options):
+        if "r" not in mode:
+            raise PermissionError(path)
+        return real_open(path, mode, *arguments, **options)
 
+    real_open = Path.open
     cold_run()
-    monkeypatch.setattr(Path, "write_bytes", refuse)
+    monkeypatch.setattr(Path, "open", refuse)
     assert cold_run() != []
     assert cold_run(b"another device") == []
     assert len(list(folder.iterdir())) == 1

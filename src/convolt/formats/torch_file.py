@@ -97,7 +97,7 @@ def _open_zip(file: HeldFile, data: mmap.mmap) -> tuple[list[_View], _ReadStorag
     path = file.path
     if not zipfile.is_zipfile(file):
         raise FileError(f"{path} is cut short: it ends {_end_of_cut_zip(path, data)}")
-    archive = zipfile.ZipFile(file)
+    archive = zipfile.ZipFile(io.BufferedReader(file))  # which reads a large entry without a second copy
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries:
         raise FileError(f"{path} is a zip archive, but not a PyTorch file")
