@@ -31,10 +31,9 @@ ADDED = {
 
 # Commands that cannot run here: why, and the test that comes nearest.
 NOT_RUN = {
-    **{
-        command: ("it needs that program and its model", None)
-        for command in commands(dict(blocks("docs/ggml.md")[:1])["sh"])
-    },
+    **dict.fromkeys(
+        commands(dict(blocks("docs/ggml.md")[:1])["sh"]), ("it needs that program and its model", None)
+    ),
     "./test": ("it runs this test", None),
     "./test tests/metal": ("it runs other tests", "metal/test_cases.py"),
     "CONVOLT_FUZZ_ROUNDS=5000 CONVOLT_FUZZ_SEED=7 ./test tests/fuzz": (
@@ -44,7 +43,10 @@ NOT_RUN = {
     "brew install molten-vk vulkan-loader": ("it needs a Mac", None),
     "convolt report -b metal": ("it needs a Mac", "cli/test_report.py"),
     "convolt test -b metal": ("it needs a Mac", "metal/test_cases.py"),
-    "convolt test -b ggml:Vulkan0 --ggml ~/llama.cpp/build": ("it needs that build", "harness/test_ggml.py"),
+    "convolt test -b ggml:Vulkan0 --ggml ~/llama.cpp/build": (
+        "it needs that build",
+        "harness/ggml_cases/test_ggml.py",
+    ),
     "convolt upscale photos/ -m RealESRGAN_x4plus.pth -o large/ --ray 127.0.0.1:6379": (
         "it needs a cluster",
         "cli/test_cluster.py",
