@@ -5,6 +5,10 @@ from support import nmse, uniform
 from torch import nn
 
 import convolt
+from convolt.formats.dtypes import F32
+from convolt.frontends.pytorch.exporting import ImportedModule
+from convolt.graph.definitions.leaves import Constant
+from convolt.graph.trace import TensorType, trace
 
 
 class Recurrent(nn.Module):
@@ -63,6 +67,29 @@ def test_a_new_size_uses_the_weights_as_they_were_imported(device):
     expected = network.eval()(x)
     network[0].weight.zero_()
     assert nmse(program(x), expected) < 1e-9
+
+
+def test_a_weight_becomes_a_constant_once_for_all_its_uses_and_shapes():
+    class Shared(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(4, 4)
+
+        def forward(self, x):
+            return self.layer(self.layer(x)) @ self.layer.weight.T + torch.tensor([float(len(x))])
+
+    network = Shared().requires_grad_(False)
+    function = ImportedModule(network, [uniform(2, 4)])
+
+    def weights(rows):
+        nodes = trace(function, [TensorType((rows, 4), F32)]).graph.nodes()
+        return {node for node in nodes if isinstance(node.op, Constant) and node.size > 1}
+
+    assert len(weights(2)) <= 3
+    assert weights(2) == weights(3) == weights(2)
+    for rows in 2, 3:
+        x = torch.from_numpy(uniform(rows, 4))
+        assert nmse(convolt.compile(function, "cpu")(x), network(x)) < 1e-9
 
 
 @torch.no_grad()

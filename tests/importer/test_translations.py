@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support import nmse, uniform
-from torch import nn
+from support.oracle import Function
 from torch.nn import functional as F
 
 import convolt
@@ -70,12 +70,6 @@ GROUPS = {
         F.scaled_dot_product_attention(x, x, x, torch.ones(5, 5).triu() > 0, scale=2),
     ],
 }  # fmt: skip
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.forward = function
 
 
 @pytest.mark.parametrize("group", GROUPS)

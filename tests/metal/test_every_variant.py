@@ -63,6 +63,7 @@ def problems():
             *((2, 70, 20), (2, 75, 20), (2, 75, 40), (70, 75)),
         ),
         OpProblem(lambda x: ops.conv2d(x, uniform(9, 1, 5, 5), padding=2, groups=9), (1, 9, 19, 24)),
+        OpProblem(lambda x: ops.argmax(ops.cast(x * 600, "i32"), 1), (40, 9)),
         OpProblem(ops.deform_conv2d, (1, 8, 6, 7), (1, 18, 4, 5), (8, 8, 3, 3)),
     ]
     return others + [HarnessProblem(case) for turn in turns for case in turn if case]

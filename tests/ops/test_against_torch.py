@@ -116,7 +116,7 @@ def test_operands_may_be_f16_inputs_with_odd_strides(name):
 
 def test_every_public_op_is_checked():
     checked_below = {"batch_norm", "cast", "get_rows", "im2col"}
-    checked_beside = {"argmax", *(name for name, *_ in FUNCTIONS)}
+    checked_beside = {"argmax", "argmin", *(name for name, *_ in FUNCTIONS)}
     assert set(ops.__all__) <= {name.split()[0] for name in CASES} | checked_below | checked_beside
 
 

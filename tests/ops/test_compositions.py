@@ -1,6 +1,6 @@
 """The ops that are built from others: reductions, adaptive pooling and changes of shape.
 
-All but `argmax` have a case on every device in test_against_torch.py, so the sweeps here keep to the CPU.
+Most have a case on every device in test_against_torch.py, so the sweeps here keep to the CPU.
 """
 
 import numpy as np

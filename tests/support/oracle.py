@@ -26,6 +26,14 @@ TORCH = SimpleNamespace(
 )
 
 
+class Function(torch.nn.Module):
+    """A module that calls a function."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
 def run(function, *arrays, device="cpu"):
     return convolt.compile(function, device=device, fallback=False)(*arrays)
 

@@ -41,6 +41,7 @@ def every_op(x, indices, gain, repeats, antialias, approximate, bias):
         ops.rms_norm(corner, 4),
         ops.group_norm(x, 2, eps=0.1),
         ops.mean(x, (0, 2)),
+        ops.argmax(ops.cast(x * 600, "i32"), 1),
         ops.gelu(ops.cast(ops.cast(corner * 9, "i32"), "f32"), approximate),
         *(pointwise(function, positive) for function in UNARY),
         *(pointwise(function, positive - 0.3, positive[..., :1]) for function in BINARY),

@@ -76,8 +76,8 @@ class Tensor:
         ranges: list[range] = []
         shape: list[int] = []
         for item in _spell_out(key if isinstance(key, tuple) else (key,), self.ndim):
-            if item is None:
-                shape.append(1)
+            if item is None or isinstance(item, bool):  # as in PyTorch, False adds an empty axis
+                shape.append(int(item is not False))
                 continue
             size = self.shape[len(ranges)]
             if isinstance(item, slice):
@@ -88,7 +88,15 @@ class Tensor:
                 require(-size <= item < size, "slice", f"index {item} is outside an axis of {size}")
                 ranges.append(range(item % size, item % size + 1))
         whole = all(len(kept) == size for kept, size in zip(ranges, self.shape, strict=True))
-        return (self if whole else apply(Slice(tuple(ranges)), self)).reshape(shape)
+        picked = self if whole else apply(Slice(tuple(ranges)), self)
+        return (picked if math.prod(shape) == picked._node.size else picked[None][:0]).reshape(shape)
+
+    def __eq__(self, other: object) -> bool:
+        """Refuses numbers and arrays, as Python would answer False and `x * (x == 0)` would be all zeros."""
+        require(not isinstance(other, Real | np.ndarray), "==", "a traced tensor has no values to compare")
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __iter__(self) -> Any:
         return (self[index] for index in range(self.shape[0]))
@@ -119,7 +127,9 @@ class Tensor:
         x = as_floats(self)
         if exponent in (1, 2, 3):  # a GPU's general power goes through a logarithm, and is not exact
             return functools.reduce(operator.mul, [x] * int(exponent))
-        return pointwise("sqrt", x) if exponent == 0.5 else pointwise("pow", x, exponent)
+        if exponent in (0.5, -0.5):
+            return pointwise("sqrt", x) if exponent > 0 else 1 / pointwise("sqrt", x)
+        return pointwise("pow", x, exponent)
 
     def __neg__(self) -> Tensor:
         return self * -1
@@ -204,7 +214,8 @@ def _spell_out(key: tuple[Any, ...], rank: int) -> list[Any]:
     for item in key:
         basic = item is None or item is ... or isinstance(item, slice | int | np.integer)
         require(basic, "slice", f"cannot index with {type(item).__name__}; see ops.get_rows")
-    missing = rank - sum(item is not None and item is not ... for item in key)
+    require(sum(isinstance(item, bool) for item in key) <= 1, "slice", "takes True or False only once")
+    missing = rank - sum(not (item is None or item is ... or isinstance(item, bool)) for item in key)
     require(missing >= 0 and key.count(...) <= 1, "slice", f"too many indices for {rank} axes")
     at = key.index(...) if ... in key else len(key)
     return [*key[:at], *[slice(None)] * missing, *key[at + 1 :]]

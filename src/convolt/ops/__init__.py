@@ -46,7 +46,7 @@ from convolt.ops._pooling import (
     max_pool1d,
     max_pool2d,
 )
-from convolt.ops._reductions import amax, amin, argmax, log_softmax, mean, sum, var
+from convolt.ops._reductions import amax, amin, argmax, argmin, log_softmax, mean, sum, var
 from convolt.ops._shapes import chunk, flatten, roll, split, stack
 from convolt.ops._spatial import cat, interpolate, pad, pixel_shuffle, pixel_unshuffle
 from convolt.ops._statistics import group_norm, instance_norm, layer_norm, rms_norm
@@ -59,6 +59,7 @@ __all__ = [
     "amax",
     "amin",
     "argmax",
+    "argmin",
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",

@@ -32,4 +32,5 @@ def get_rows(table: TensorLike, indices: TensorLike) -> Tensor:
 def softmax(input: TensorLike, dim: int = -1) -> Tensor:
     """Exponentials that sum to 1 along `dim`."""
     x = as_floats(input)
-    return apply(Softmax(axis_index("softmax", dim, x.ndim)), x)
+    rows = x if x.ndim else x[None]
+    return apply(Softmax(axis_index("softmax", dim, rows.ndim)), rows).reshape(x.shape)

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 
 import numpy as np
 
+from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.spatial import Pool
 from convolt.graph.definitions.statistics import Mean
 from convolt.graph.node import Shape
-from convolt.graph.tensor import Tensor, TensorLike, apply, as_floats, axis_index, integers, pointwise
+from convolt.graph.tensor import (
+    Tensor,
+    TensorLike,
+    apply,
+    as_floats,
+    as_tensor,
+    axis_index,
+    integers,
+    pointwise,
+)
 from convolt.ops._arguments import Sizes
 from convolt.ops._arithmetic import exp, log
 from convolt.ops._elementwise import cast
@@ -62,15 +74,12 @@ def amin(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> 
 
 def argmax(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index, as i32, of the first largest value along `dim`, or in the flattened input."""
-    x = as_floats(input)
-    axes = _axes("argmax", x, None if dim is None else [dim])
-    count = _count("argmax", x, axes)
-    require(count <= _EXACT_INTEGERS, "argmax", f"takes up to {_EXACT_INTEGERS} values, not {count}")
-    # Going through i32 ends a stretch of f16, which cannot hold the indices.
-    is_largest = cast(pointwise("reaches", x, _largest("argmax", x, axes)), "i32")
-    lengths = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    countdown = np.arange(count, 0, -1).astype(np.float32).reshape(lengths)
-    return _shaped(cast(count - _largest("argmax", is_largest * countdown, axes), "i32"), axes, keepdim)
+    return _first_extreme("argmax", as_tensor(input), dim, keepdim, lambda values: values)
+
+
+def argmin(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index, as i32, of the first smallest value along `dim`, or in the flattened input."""
+    return _first_extreme("argmin", as_tensor(input), dim, keepdim, operator.neg)
 
 
 def log_softmax(input: TensorLike, dim: int = -1) -> Tensor:
@@ -80,11 +89,33 @@ def log_softmax(input: TensorLike, dim: int = -1) -> Tensor:
     return shifted - log(sum(exp(shifted), dim, keepdim=True))
 
 
+def _first_extreme(
+    op: str, x: Tensor, dim: int | None, keepdim: bool, rank: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The index of the first value whose `rank` is the largest."""
+    axes = _axes(op, x, None if dim is None else [dim])
+    count = _count(op, x, axes)
+    require(count <= _EXACT_INTEGERS, op, f"takes up to {_EXACT_INTEGERS} values, not {count}")
+
+    def is_largest(values: Tensor) -> Tensor:
+        # Going through i32 ends a stretch of f16, which cannot hold the indices.
+        return cast(pointwise("reaches", values, _largest(op, values, axes)), "i32")
+
+    if x.dtype == "i32":  # f32 holds 24 bits, so the lowest 8 only break the ties among the others
+        high, low = (as_floats(apply(field, x)) for field in (BitField(8, 24, True), BitField(0, 8, False)))
+        ranks = is_largest(rank(high)) * (rank(low) + 2**8)
+    else:
+        ranks = rank(as_floats(x))
+    lengths = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    countdown = np.arange(count, 0, -1).astype(np.float32).reshape(lengths)
+    return _shaped(cast(count - _largest(op, is_largest(ranks) * countdown, axes), "i32"), axes, keepdim)
+
+
 def _axes(op: str, x: Tensor, dim: Sizes | None) -> Shape:
     given = () if dim is None else integers(op, "dim", dim if np.ndim(dim) else [dim])
-    axes = tuple(axis_index(op, axis, x.ndim) for axis in given or range(x.ndim))
+    axes = tuple(axis_index(op, axis, max(x.ndim, 1)) for axis in given or range(x.ndim))
     require(len(set(axes)) == len(axes), op, f"{list(axes)} names an axis twice")
-    return axes
+    return axes if x.ndim else ()  # PyTorch lets a tensor without axes name axis 0
 
 
 def _count(op: str, x: Tensor, axes: Shape) -> int:

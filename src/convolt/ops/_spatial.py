@@ -48,13 +48,20 @@ def pad(input: TensorLike, pad: Sequence[int], mode: str = "constant", value: fl
     require(fits, "pad", f"needs a pair for each of up to {x.ndim} axes, not {len(amounts)} numbers")
     pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + list(zip(amounts[-2::-2], amounts[::-2], strict=True))
     added = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
-    if any(map(any, added)):
-        x = apply(Pad(added, cast(PadMode, mode), float(value or 0)), x)
-    kept = [
-        (max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, pairs, strict=True)
-    ]
-    require(all(start <= stop for start, stop in kept), "pad", f"{list(amounts)} crops more than there is")
-    return x[tuple(slice(start, stop) for start, stop in kept)]
+
+    def padded(x: Tensor) -> Tensor:
+        op = Pad(added, cast(PadMode, mode), 0.0 if value is None else float(value))
+        return apply(op, x) if any(map(any, added)) else x
+
+    def cropped(x: Tensor) -> Tensor:
+        ends = zip(x.shape, pairs, strict=True)
+        kept = [slice(max(-before, 0), size + min(after, 0)) for size, (before, after) in ends]
+        is_left = all(cut.start <= cut.stop for cut in kept)
+        require(is_left, "pad", f"{list(amounts)} crops more than there is")
+        return x[tuple(kept)]
+
+    # PyTorch wraps around what is left after cropping, but reflects and replicates the whole input.
+    return padded(cropped(x)) if mode == "circular" else cropped(padded(x))
 
 
 def interpolate(
@@ -89,6 +96,9 @@ def interpolate(
         sizes = tuple(math.floor(old * factor) for old, factor in zip(x.shape[2:], factors, strict=True))
         if not recompute_scale_factor:
             scales = factors
+        if kind == "linear" or antialias:  # PyTorch then leaves an axis that keeps its length as it is
+            lengths = zip(x.shape[2:], sizes, scales, strict=True)
+            scales = [None if old == new else scale for old, new, scale in lengths]
     resizes = (
         AxisResize(new, kind, bool(align_corners), antialias, scale)
         for new, scale in zip(sizes, scales, strict=True)

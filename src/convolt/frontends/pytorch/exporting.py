@@ -14,6 +14,7 @@ import torch
 from convolt.errors import UnsupportedError, UsageError
 from convolt.frontends.pytorch.interpreter import interpret
 from convolt.frontends.pytorch.translations import TRANSLATIONS, name_of
+from convolt.frontends.pytorch.weights import Weights
 from convolt.graph.tensor import Tensor
 
 _MAX_EXPORTED_SHAPES = 8
@@ -35,6 +36,7 @@ class ImportedModule:
         self._name = type(module).__name__
         self._dtypes = [_integer_dtype(example) for example in examples]
         self._module = _frozen_copy(module)
+        self._constants: dict[str, Tensor] = {}  # those of the latest trace
         self._exported = lru_cache(_MAX_EXPORTED_SHAPES, typed=True)(self._export)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -46,7 +48,10 @@ class ImportedModule:
             _exported_as(argument, dtype) if isinstance(argument, Tensor) else argument
             for argument, dtype in zip(arguments, self._dtypes, strict=True)
         ]
-        results = interpret(self._exported(*signature), arguments, self._name)
+        exported = self._exported(*signature)
+        weights = Weights(exported, self._constants)
+        results = interpret(exported, arguments, weights, self._name)
+        self._constants = weights.constants
         return results[0] if len(results) == 1 else tuple(results)
 
     def _export(self, *signature: Any) -> Any:

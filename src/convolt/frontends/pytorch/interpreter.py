@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from convolt.errors import UnsupportedError, UsageError
-from convolt.frontends.pytorch.translations import EXACT_ON_INTEGERS, TRANSLATIONS, name_of
+from convolt.frontends.pytorch.integers import converted
+from convolt.frontends.pytorch.translations import (
+    CONVERTING,
+    EXACT_ON_INTEGERS,
+    TAKE_ARRAYS,
+    TRANSLATIONS,
+    name_of,
+)
+from convolt.frontends.pytorch.weights import Weights, as_array
 from convolt.graph.tensor import Tensor, as_tensor
 
 _READ_ONLY_THE_SHAPE = ("empty_like", "full_like", "ones_like", "zeros_like")
+_OF_TWO_TENSORS = (torch.ops.aten.max.other, torch.ops.aten.min.other)
 _PLACES_SHOWN = 3
 
 
@@ -20,7 +30,7 @@ class _Missing(Exception):
     """An op, or a form of one, that has no translation."""
 
 
-def interpret(exported: Any, arguments: Sequence[Any], network: str) -> list[Any]:
+def interpret(exported: Any, arguments: Sequence[Any], weights: Weights, network: str) -> list[Any]:
     """The graph's results. It carries on past a missing op, to report them all at once."""
     values = _inputs(exported, arguments)
     missing: dict[str, list[str]] = {}
@@ -30,7 +40,7 @@ def interpret(exported: Any, arguments: Sequence[Any], network: str) -> list[Any
             values[node] = operator.attrgetter(node.target)(exported.graph_module)
         elif node.op == "call_function":
             try:
-                values[node] = _evaluate(node, values)
+                values[node] = _evaluate(node, values, weights)
             except _Missing as error:
                 missing.setdefault(str(error), []).append(_place(node, network))
                 values[node] = _stand_in(node.meta.get("val"))
@@ -38,7 +48,7 @@ def interpret(exported: Any, arguments: Sequence[Any], network: str) -> list[Any
     results = []
     for spec, node in zip(exported.graph_signature.output_specs, output.args[0], strict=True):
         if spec.kind.name == "USER_OUTPUT":
-            results.append(_operand(values[node]))
+            results.append(_operand(node, values[node], weights))
         elif spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION"):
             change = "a change to the module's state (pass it in and return it)"
             missing.setdefault(change, []).append(spec.target.removeprefix("module."))
@@ -57,7 +67,7 @@ def _inputs(exported: Any, arguments: Sequence[Any]) -> dict[Any, Any]:
     }
 
 
-def _evaluate(node: Any, values: dict[Any, Any]) -> Any:
+def _evaluate(node: Any, values: dict[Any, Any], weights: Weights) -> Any:
     name, expected = name_of(node.target), node.meta.get("val")
     args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
     if node.target is operator.getitem and not node.users:
@@ -73,25 +83,36 @@ def _evaluate(node: Any, values: dict[Any, Any]) -> Any:
     if name in _READ_ONLY_THE_SHAPE:
         args = (torch.zeros(expected.shape, dtype=expected.dtype), *args[1:])
     elif any(_is_traced(values[source]) for source in node.all_input_nodes):
-        return _translate(node.target, args, kwargs, expected)
+        return _translate(node, values, weights)
     return node.target(*args, **kwargs)
 
 
-def _translate(op: Any, args: Sequence[Any], kwargs: dict[str, Any], expected: Any) -> Any:
-    name = name_of(op)
+def _translate(node: Any, values: dict[Any, Any], weights: Weights) -> Any:
+    name, expected = name_of(node.target), node.meta.get("val")
     if name not in TRANSLATIONS:
         raise _Missing(name)
-    # Our arithmetic is f32, which would round large integers and know no booleans.
+    translation = TRANSLATIONS[name]
     is_integer = isinstance(expected, torch.Tensor) and not expected.is_floating_point()
-    if is_integer and name == "mul" and _is_ones(args[1]):  # how diffusers repeats a timestep
-        return args[0].expand(tuple(expected.shape))
-    if is_integer and name not in EXACT_ON_INTEGERS:
-        raise _Missing(f"{name} (on integers or booleans)")
-    rest = [kwargs.get(item.name, item.default_value) for item in op._schema.arguments[len(args) :]]
+    if is_integer and name == "mul" and _is_ones(values.get(node.args[1])):
+        translation = partial(_broadcast, expected.shape)  # diffusers repeats a timestep this way
+    elif is_integer and (name not in EXACT_ON_INTEGERS or node.target in _OF_TWO_TENSORS):
+        raise _Missing(f"{name} (on integers or booleans)")  # our arithmetic is f32, which would round them
+
+    schema = node.target._schema.arguments[len(node.args) :]
+    arguments = [*node.args, *(node.kwargs.get(item.name, item.default_value) for item in schema)]
+    holder = None if name in TAKE_ARRAYS else weights
     try:
-        return TRANSLATIONS[name](*map(_operand, [*args, *rest]))
+        result = translation(*torch.fx.node.map_arg(arguments, lambda n: _operand(n, values[n], holder)))
+        if name not in CONVERTING:
+            return result
+        sources = (source.meta.get("val") for source in node.all_input_nodes)
+        return converted(name, result, expected.dtype, [s.dtype for s in sources if torch.is_tensor(s)])
     except UsageError as error:
         raise _Missing(f"{name} ({str(error).removeprefix(f'{name}: ')})") from error
+
+
+def _broadcast(shape: Sequence[int], x: Tensor, *_: Any) -> Tensor:
+    return x.expand(tuple(shape))
 
 
 def _is_ones(value: Any) -> bool:
@@ -102,12 +123,10 @@ def _is_traced(value: Any) -> bool:
     return any(map(_is_traced, value)) if isinstance(value, list | tuple) else isinstance(value, Tensor)
 
 
-def _operand(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_operand(item) for item in value]
-    if isinstance(value, torch.Tensor):
-        return (value.float() if value.is_floating_point() else value).numpy(force=True)
-    return value
+def _operand(node: Any, value: Any, weights: Weights | None) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return weights.operand(node, value) if weights else as_array(value)
 
 
 def _stand_in(expected: Any) -> Any:

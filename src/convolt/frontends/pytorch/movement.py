@@ -40,15 +40,29 @@ def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
 
 
 def _index_select(x: Any, dim: int, indices: Any) -> Tensor:
+    if x.ndim == 0:
+        return _index_select(as_tensor(x)[None], 0, indices)[0]
     axis, source = dim % x.ndim, as_tensor(x)
     before, after = source.shape[:axis], source.shape[axis + 1 :]
-    rows = source.permute(axis, *range(axis), *range(axis + 1, x.ndim)).reshape(x.shape[axis], -1)
+    rows = source.permute(axis, *range(axis), *range(axis + 1, x.ndim))
+    rows = rows.reshape(x.shape[axis], math.prod(before + after))
     chosen = ops.get_rows(rows, indices.reshape(-1)).reshape(math.prod(indices.shape), *before, *after)
     return chosen.permute(*range(1, axis + 1), 0, *range(axis + 1, x.ndim))
 
 
+def _index(x: Any, indices: Sequence[Any]) -> Tensor:
+    """Indexes one axis with constant integers. `x[True]` does so too, on an axis that it adds."""
+    *skipped, chosen = indices
+    is_constant = isinstance(chosen, np.ndarray) and chosen.dtype.kind == "i"
+    is_alone = all(item is None for item in skipped)
+    require(is_constant and is_alone, "index", "other than of one axis by constants")
+    axis = len(skipped)
+    picked = _index_select(x, axis, np.where(chosen < 0, chosen + x.shape[axis], chosen))
+    return picked.reshape(*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :])
+
+
 def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
-    for dim in dims:
+    for dim in dims if x.ndim else ():
         x = _index_select(x, dim, np.arange(x.shape[dim])[::-1])
     return x
 
@@ -66,7 +80,6 @@ def _select_scatter(x: Any, part: Any, dim: int, index: int) -> Tensor:
 
 def _copy(target: Any, source: Any, _: bool) -> Tensor:
     into, values = as_tensor(target), as_tensor(source)
-    require(into.dtype != "i32" or values.dtype == "i32", "copy", "from floats into integers")
     return (values if into.dtype == "i32" else as_floats(values)).expand(into.shape)
 
 
@@ -87,6 +100,9 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "repeat": _repeat,
     "flip": _flip,
     "index_select": _index_select,
+    "index": _index,
+    "pixel_shuffle": ops.pixel_shuffle,
+    "pixel_unshuffle": ops.pixel_unshuffle,
     "embedding": lambda table, indices, *_: ops.get_rows(table, indices),
     "copy": _copy,
     "slice_scatter": _slice_scatter,

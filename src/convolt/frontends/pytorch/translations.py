@@ -1,7 +1,7 @@
-"""ATen's ops in ours.
+"""Translates the ops of ATen, which is PyTorch's core, into ours.
 
-Each takes all the arguments of its schema by position, with arrays for constants. PyTorch rewrites most
-other ops in these.
+Each takes all the arguments of its schema by position. A constant comes as an array or as a tensor.
+PyTorch rewrites most other ops in these.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ from functools import partial
 from typing import Any
 
 from convolt import ops
+from convolt.frontends.pytorch.integers import extreme
 from convolt.frontends.pytorch.movement import MOVEMENTS
 from convolt.graph.definitions.checks import require
 from convolt.graph.tensor import Tensor, as_floats
 
 _SAME_ARGUMENTS = """
-    abs adaptive_avg_pool1d adaptive_avg_pool2d amax amin argmax clamp conv1d conv2d conv3d conv_transpose1d
+    abs adaptive_avg_pool1d adaptive_avg_pool2d argmax argmin clamp conv1d conv2d conv3d conv_transpose1d
     conv_transpose2d conv_transpose3d cos erf exp gelu hardsigmoid hardswish hardtanh leaky_relu linear log
-    matmul maximum minimum mish pad pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm rsqrt sigmoid
-    silu sin softplus sqrt tanh
+    matmul maximum minimum mish pad prelu relu relu6 rms_norm rsqrt sigmoid silu sin softplus sqrt tanh
 """
 
 
@@ -36,7 +36,17 @@ def _first(count: int, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _scaled(x: Any, factor: float) -> Any:
-    return x if factor == 1 else x * factor
+    if factor == 1:
+        return x
+    return (x if isinstance(x, int | float) else as_floats(x)) * factor  # NumPy would wrap a uint8 around
+
+
+def _addmm(x: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
+    """A factor of 0 leaves its term out, and any NaN or infinity in it."""
+    if alpha == 0:
+        return as_floats(_scaled(x, beta) if beta else 0.0).expand(a.shape[0], b.shape[1])
+    product = _scaled(ops.matmul(a, b), alpha)
+    return product + _scaled(x, beta) if beta else product
 
 
 def _left(x: Any, other: Any) -> Any:
@@ -97,7 +107,11 @@ def _avg_pool2d(*arguments: Any) -> Tensor:
 
 
 def _upsample(mode: str, antialias: bool, x: Any, size: Any, *options: Any) -> Tensor:
-    align_corners = None if mode.startswith("nearest") else options[0]
+    align_corners, scales = (None, options) if mode.startswith("nearest") else (options[0], options[1:])
+    if size and all(scale is not None for scale in scales):  # the overload that takes both
+        sizes = [int(old * scale) for old, scale in zip(x.shape[2:], scales, strict=True)]
+        require(sizes == list(size), "upsample", "with scales that do not give its size")
+        return ops.interpolate(x, None, scales, mode, align_corners, antialias=antialias)
     return ops.interpolate(x, size, None if size else options[-1], mode, align_corners, antialias=antialias)
 
 
@@ -121,10 +135,8 @@ def _extreme(name: str, x: Any, *options: Any) -> Any:
     """`max` or `min`: of all values, of two tensors, or along an axis."""
     if len(options) == 1:
         return getattr(ops, f"{name}imum")(x, options[0])
-    reduce = getattr(ops, f"a{name}")
-    if not options:
-        return reduce(x, list(range(x.ndim)))
-    return [reduce(x, *options), ops.argmax(x if name == "max" else -x, *options)]
+    values = extreme(name, x, *options)
+    return [values, getattr(ops, f"arg{name}")(x, *options)] if options else values
 
 
 def _convert(x: Tensor, dtype: Any, *_: Any) -> Tensor:
@@ -133,7 +145,7 @@ def _convert(x: Tensor, dtype: Any, *_: Any) -> Tensor:
         return x
     if dtype.is_floating_point:
         return as_floats(x)
-    require(str(dtype) in ("torch.int32", "torch.int64"), "_to_copy", f"to {dtype}")
+    require(x.dtype == "i32" or str(dtype) != "torch.bool", "_to_copy", "from floats to booleans")
     return x if x.dtype == "i32" else ops.cast(x, "i32")
 
 
@@ -164,7 +176,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "elu": _elu,
     "mm": ops.matmul,
     "bmm": ops.matmul,
-    "addmm": lambda x, a, b, beta, alpha: _scaled(ops.matmul(a, b), alpha) + _scaled(x, beta),
+    "addmm": _addmm,
     "scaled_dot_product_attention": _attention,
     "softmax": _first(2, ops.softmax),
     "_softmax": _first(2, ops.softmax),
@@ -185,9 +197,17 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "sum": partial(_reduce, ops.sum),
     "var": _variance,
     "linalg_vector_norm": _vector_norm,
+    "amax": partial(extreme, "max"),
+    "amin": partial(extreme, "min"),
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),
     "_to_copy": _convert,
 }
 
-EXACT_ON_INTEGERS = {*MOVEMENTS, "_to_copy", "argmax"}
+EXACT_ON_INTEGERS = {*MOVEMENTS, "_to_copy", "amax", "amin", "argmax", "argmin", "max", "min"}
+
+# These may write values into a tensor of another type, which `integers.converted` then accounts for.
+CONVERTING = {"_to_copy", "cat", "copy", "mul", "select_scatter", "slice_scatter"}
+
+# These compute with their constants' values while they are traced, and so take them as arrays.
+TAKE_ARRAYS = {"_native_batch_norm_legit_no_training", "instance_norm"}

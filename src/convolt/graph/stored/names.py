@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from convolt.graph.definitions import (
     attention,
+    bit_field,
     convolution,
     elementwise,
     matrix,
@@ -19,6 +20,7 @@ from convolt.graph.node import Op
 
 OPS: dict[str, type[Op]] = {
     "attention": attention.Attention,
+    "bit_field": bit_field.BitField,
     "concat": movement.Concat,
     "conv": convolution.Conv,
     "conv_transpose": convolution.ConvTranspose,

@@ -2,6 +2,7 @@
 
 from convolt.backends.cpu.kernels import (  # noqa: F401
     attention,
+    bit_field,
     convolution,
     copy,
     deformable,

@@ -2,6 +2,7 @@
 
 from convolt.backends.gpu.selectors import (  # noqa: F401
     attention,
+    bit_field,
     copy,
     get_rows,
     im2col,

@@ -1,0 +1,47 @@
+"""Makes each of a module's weights a constant once, however many uses and input shapes it has."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from convolt.graph.tensor import Tensor, as_tensor
+
+
+def as_array(value: Any) -> Any:
+    return (value.float() if value.is_floating_point() else value).numpy(force=True)
+
+
+class Weights:
+    """The constants of one trace. It takes over those that are among the `earlier` ones.
+
+    A constant is known by its recipe: the name of a parameter or buffer, or the op and arguments that
+    PyTorch computes it from, as for a transposed weight.
+    """
+
+    def __init__(self, exported: Any, earlier: Mapping[str, Tensor]) -> None:
+        self._earlier = earlier
+        self.constants: dict[str, Tensor] = {}
+        inputs = exported.graph.find_nodes(op="placeholder")
+        self._recipes: dict[Any, str] = {
+            node: spec.target
+            for node, spec in zip(inputs, exported.graph_signature.input_specs, strict=True)
+            if spec.kind.name in ("PARAMETER", "BUFFER")
+        }
+        for node in exported.graph.nodes:
+            if node.op == "call_function" and all(source in self._recipes for source in node.all_input_nodes):
+                arguments = torch.fx.node.map_arg((node.args, node.kwargs), self._recipes.__getitem__)
+                self._recipes[node] = hashlib.sha256(f"{node.target}{arguments}".encode()).hexdigest()
+
+    def operand(self, node: Any, value: Any) -> Any:
+        """The constant for a node that PyTorch gave this value, or just an array if it has no recipe."""
+        if node not in self._recipes or not value.is_floating_point():
+            return as_array(value)
+        recipe = self._recipes[node]
+        if recipe not in self.constants:
+            known = self._earlier.get(recipe)
+            self.constants[recipe] = as_tensor(as_array(value)) if known is None else known
+        return self.constants[recipe]
