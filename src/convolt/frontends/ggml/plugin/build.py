@@ -38,7 +38,8 @@ def is_stale(system: str, processor: str) -> bool:
 
 
 def build(system: str, processor: str) -> None:
-    if importlib.util.find_spec("ziglang") is None:
+    zig = importlib.util.find_spec("ziglang")
+    if zig is None or zig.origin is None:
         raise Error("a checkout needs Zig to build the ggml plugin: pip install ziglang")
     library, digest = library_path(system, processor), _digest()
     LIBRARY_FOLDER.mkdir(exist_ok=True)
@@ -46,6 +47,8 @@ def build(system: str, processor: str) -> None:
     with tempfile.TemporaryDirectory(dir=LIBRARY_FOLDER) as folder:
         built = Path(folder, library.name)
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", TARGETS[system, processor], *_FLAGS]
+        if system == "win32":
+            compiler += _windows_flags(Path(zig.origin).parent)
         sources = map(str, sorted(SOURCE_FOLDER.glob("*.c")))
         done = subprocess.run([*compiler, *sources, "-o", str(built)], capture_output=True, text=True)
         if done.returncode:
@@ -58,6 +61,14 @@ def build_all() -> None:
     for target in TARGETS:
         if is_stale(*target):
             build(*target)
+
+
+def _windows_flags(zig_folder: Path) -> list[str]:
+    """They leave out MinGW's runtime, for which source/windows_runtime.c stands in."""
+    headers = zig_folder / "lib" / "libc" / "include" / "any-windows-any"
+    parts = "convert", "environment", "heap", "private", "stdio", "string"
+    libraries = "-lkernel32", *(f"-lapi-ms-win-crt-{part}-l1-1-0" for part in parts)
+    return ["-nostdlib", "-D__MSVCRT_VERSION__=0xE00", "-isystem", str(headers), *libraries]
 
 
 def _stamp_of(library: Path) -> Path:

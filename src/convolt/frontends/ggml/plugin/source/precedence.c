@@ -1,4 +1,6 @@
-#define _GNU_SOURCE
+#ifndef _WIN32
+#define _GNU_SOURCE  // for dladdr
+#endif
 #include "precedence.h"
 
 #include <stdlib.h>

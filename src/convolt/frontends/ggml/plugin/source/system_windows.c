@@ -11,6 +11,7 @@
 
 enum { LONG_PATH = 4096, MAX_MODULES = 1024, PIPE_BYTES = 1 << 16, EXIT_WAIT_MS = 1000 };
 
+// Large arrays are static, as a frame over a page would need the compiler's runtime. Callers hold a lock.
 static HANDLE requests, replies, side, worker_log, worker;
 
 void lock(Lock *it) { AcquireSRWLockExclusive((SRWLOCK *)it); }
@@ -20,7 +21,7 @@ void unlock_shared(Lock *it) { ReleaseSRWLockShared((SRWLOCK *)it); }
 
 void *find_symbol(void *close_to, const char *name) {
     (void)close_to;  // a lookup in one library does not reach those that it imports
-    HMODULE modules[MAX_MODULES];
+    static HMODULE modules[MAX_MODULES];
     DWORD bytes = 0;
     K32EnumProcessModules(GetCurrentProcess(), modules, sizeof modules, &bytes);
     for (size_t i = 0; i < bytes / sizeof *modules && i < MAX_MODULES; i++) {
@@ -38,7 +39,7 @@ void pin_library(void *address) {
 void set_variable(const char *name, const char *value) { _putenv_s(name, value); }
 
 FILE *open_process_file(const char *folder_variable) {
-    wchar_t name[64], folder[LONG_PATH], path[LONG_PATH + 32];
+    static wchar_t name[64], folder[LONG_PATH], path[LONG_PATH + 32];
     mbstowcs(name, folder_variable, ARRAYSIZE(name));
     DWORD length = GetEnvironmentVariableW(name, folder, LONG_PATH);
     if (!length || length >= LONG_PATH) return NULL;
