@@ -45,3 +45,10 @@ install_ggml() {
   [ -z "${CONVOLT_GGML:-}" ] || return 0
   if from_conda_forge ggml 'llama.cpp=9222=cpu*'; then export CONVOLT_GGML="$root/.tools/ggml/lib"; fi
 }
+
+# whisper.cpp has an older ggml, which the plugin must serve too. flite speaks for it. Tests skip without them.
+install_whisper() {
+  [ -z "${CONVOLT_WHISPER:-}" ] || return 0
+  if from_conda_forge whisper whisper.cpp=1.8.3; then export CONVOLT_WHISPER="$root/.tools/whisper"; fi
+  command -v flite >/dev/null || from_debian flite || true
+}
