@@ -27,7 +27,7 @@ from convolt.graph.trace import TensorType, trace
 from convolt.harness.ggml_cases import references
 from convolt.harness.ggml_cases.accuracy import compare
 from convolt.runtime.devices import open_device
-from convolt.runtime.placement import place
+from convolt.runtime.plan import plan_graph
 
 CHANNELS = 16
 LIMIT = 1e-5  # of the NMSE; f16 rounding gives about 1e-7, and a wrong index about 1
@@ -87,7 +87,7 @@ def input_shape(operation: Operation, elements: float) -> tuple[int, int, int, i
 
 def most_workgroups(device: Any, operation: Operation, shape: tuple[int, ...], dtype: str) -> int:
     graph = trace(operation.function, [TensorType(shape, dtype_named(dtype)), dtype]).graph
-    steps = place(graph, open_device(device), operation.precision).steps
+    steps = plan_graph(graph, open_device(device), operation.precision).placement.steps
     return max(math.prod(getattr(launch, "groups", [0])) for placed in steps for launch in placed.launches)
 
 

@@ -69,7 +69,8 @@ class TwinDevice(GpuDevice):
         twin = self._twins[name]
         fields = {f"own.{path}": value for path, value in launch.fields.items()}
         fields |= {key: value for key, value in launch.constants.items() if key in twin.arguments}
-        return replace(launch, kernel=f"{name}_twin", variant=twin, fields=fields)
+        addresses = {f"own.{path}": position for path, position in launch.addresses.items()}
+        return replace(launch, kernel=f"{name}_twin", variant=twin, fields=fields, addresses=addresses)
 
 
 def build(folder: Path = FOLDER, wanted: Callable[[Kernel], bool] = lambda kernel: True) -> int:

@@ -13,7 +13,7 @@ from convolt.backends.gpu.launch import GpuLaunch
 from convolt.graph.node import Graph
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.graphs import case_graph
-from convolt.runtime.placement import place
+from convolt.runtime.plan import plan_graph
 from sections.devices import Gpu
 
 
@@ -33,7 +33,7 @@ def load_cases(gpu: Gpu, precision: Precision, cases: Sequence[Case], prefix: st
 
 
 def launches_of(graph: Graph, device: GpuDevice, precision: Precision) -> list[GpuLaunch]:
-    steps = place(graph, device, precision).steps
+    steps = plan_graph(graph, device, precision).placement.steps
     return [launch for placed in steps for launch in placed.launches if isinstance(launch, GpuLaunch)]
 
 

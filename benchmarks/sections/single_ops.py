@@ -14,7 +14,7 @@ from convolt.harness.ggml_cases.selection import select_cases
 from convolt.harness.ggml_cases.sweep import PeerName
 from convolt.runtime.devices import open_device
 from convolt.runtime.inspection.ceilings import ceilings
-from convolt.runtime.placement import place
+from convolt.runtime.plan import plan_graph
 from sections import layers
 from sections.devices import Gpu, GpuWithoutMatrices
 from sections.pipelines import graph_of
@@ -82,5 +82,5 @@ def _with_work(run: Run, result: Stored, cases: Sequence[Case]) -> Iterator[Row]
 
 def least_work(case: Case) -> dict[str, int]:
     """Counts a case's FLOPs and bytes, as if each operand were read once and the result written once."""
-    (placed,) = place(graph_of(case), open_device("cpu"), "f32").steps
+    (placed,) = plan_graph(graph_of(case), open_device("cpu"), "f32").placement.steps
     return work_of(placed.step)._asdict()

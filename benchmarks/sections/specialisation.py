@@ -24,8 +24,10 @@ from convolt.graph.step import Step
 from convolt.graph.trace import TensorType, trace
 from convolt.harness.ggml_cases.accuracy import compare
 from convolt.harness.timing import measure
+from convolt.models.model import network_of
+from convolt.runtime.compiled_function import CompiledFunction
 from convolt.runtime.inspection.measure import Stopwatch
-from convolt.runtime.placement import place
+from convolt.runtime.plan import plan_graph
 from sections.devices import Gpu, TwinGpu
 from sections.pipelines import Loaded, launches_of, load, load_cases
 from sections.run import Run, in_new_process, only_cache
@@ -88,11 +90,11 @@ def _paired(ours: list[Row], twins: list[Row]) -> Iterator[Row]:
             yield row | {"peers": {"twin": time}, "ratios": {"twin": time / row["time_us"]}}
 
 
-def _network(folder: Path, edge: int) -> tuple[Graph, convolt.Program]:
+def _network(folder: Path, edge: int) -> tuple[Graph, CompiledFunction]:
     model = convolt.load(folder, "cpu")
     assert isinstance(model, convolt.Model)
-    on_cpu = model._program
-    return trace(on_cpu._function, [TensorType((1, 3, edge, edge), F32)]).graph, on_cpu
+    on_cpu = network_of(model)
+    return trace(on_cpu.function, [TensorType((1, 3, edge, edge), F32)]).graph, on_cpu
 
 
 def _load_network(gpu: Gpu, precision: Precision, folder: Path, edge: int) -> Loaded:
@@ -104,7 +106,7 @@ def _time_network(gpu: Gpu, precision: Precision, folder: Path, edge: int) -> li
     """Times the network by the wall clock, and its convolutions by the GPU's, one row for each shape."""
     graph, on_cpu = _network(folder, edge)
     image = np.random.default_rng(0).standard_normal((1, 3, edge, edge), np.float32)
-    placement = place(graph, gpu(), precision)
+    placement = plan_graph(graph, gpu(), precision).placement
     stopwatch = Stopwatch(placement, [image])
     verdict = compare(stopwatch.outputs[0], on_cpu(image), NETWORK_LIMIT)
     if verdict.problem:
@@ -113,7 +115,7 @@ def _time_network(gpu: Gpu, precision: Precision, folder: Path, edge: int) -> li
         _WHOLE | {"status": "ok", "nmse": verdict.nmse, "time_us": measure(stopwatch.repeated).microseconds}
     ]
 
-    profiles = [stopwatch._executable.profile([image]) for _ in range(PROFILES)]
+    profiles = [stopwatch.executable.profile([image]) for _ in range(PROFILES)]
     layers = defaultdict(list)
     for placed in placement.steps:
         if isinstance(placed.step.op, Conv):

@@ -159,14 +159,14 @@ def test_a_new_image_size_compiles_no_convolution_again(gpu, monkeypatch):
     """Planned for a large GPU, whose best tiles do depend on the size."""
     device = as_saved_device(gpu, monkeypatch)
     device.capabilities = replace(device.capabilities, cores=132)
-    network = convolt.load(RRDB[6], "cpu")._program._function
+    network = convolt.load(RRDB[6], "cpu")._program.function
 
     def pipelines(size, familiar=frozenset()):
         graph = trace(network, [TensorType((*size, 3), F32)]).graph
         launches = [
             each for placed in place(graph, device, "f16", None, familiar).steps for each in placed.launches
         ]
-        heavy = {device._pipeline_key(each) for each in launches if each.kernel.startswith("conv")}
+        heavy = {device.pipeline_key(each) for each in launches if each.kernel.startswith("conv")}
         return heavy, {each.choice for each in launches}
 
     device.pace = device.pace._replace(budget=1e9)

@@ -138,8 +138,8 @@ def test_a_tiny_budget_cuts_one_op_into_many_submissions_with_the_same_result(gp
     x, device, submissions = uniform(2, 8, 20, 20), restricted(gpu), []
     device.pace = Pace(1e9, 1e9, budget=2e-4)  # the whole is 0.9 ms of work
     program = convolt.compile(lambda x: ops.conv2d(x, WEIGHT, padding=1), device)
-    program._prepare([TensorType(x.shape, F32)])
+    program._compiled.prepare([TensorType(x.shape, F32)])
     execute = device.host.execute
     monkeypatch.setattr(device.host, "execute", lambda commands: submissions.append(execute(commands)))
-    np.testing.assert_allclose(program(x), convolt.compile(program._function, gpu)(x), atol=1e-5)
+    np.testing.assert_allclose(program(x), convolt.compile(program._compiled.function, gpu)(x), atol=1e-5)
     assert len(submissions) >= 4

@@ -8,6 +8,7 @@ from convolt import ops
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.layout import choose_layouts
 from convolt.graph.lowering import lower
+from convolt.graph.narrowing import narrowable
 from convolt.graph.node import MAX_STAGES
 from convolt.graph.passes import optimise
 from convolt.graph.trace import TensorType, trace
@@ -18,7 +19,12 @@ X, W, B = uniform(1, 8, 6, 6), uniform(8, 8, 3, 3), uniform(8)
 def steps(function, *constants, narrow=False):
     check(function, X, constants=constants)
     graph = optimise(trace(lambda x: function(ops, x, *constants), [TensorType(X.shape, F32)]).graph)
-    return [step for _, step in lower(graph, choose_layouts(graph, lambda _: narrow), lambda _: 0).steps]
+    return [
+        step
+        for _, step in lower(
+            graph, choose_layouts(graph, narrowable(graph) if narrow else set()), lambda _: 0
+        ).steps
+    ]
 
 
 def labels(function, *constants):

@@ -98,7 +98,7 @@ def assert_matches(program, network, inputs):
 def imported(name):
     """The network and its function over our ops. Exporting is slow, so the devices share it."""
     network = seeded(NETWORKS[name]())
-    return network, convolt.from_torch(network, *inputs_of(name, 0), device="cpu")._function
+    return network, convolt.from_torch(network, *inputs_of(name, 0), device="cpu")._compiled.function
 
 
 @pytest.mark.slow("mobilenet|efficientnet|unet|segformer")
@@ -137,7 +137,7 @@ def launches(program, x):
 
 
 def assert_as_many_launches(network, source, x, gpu):
-    function = convolt.from_torch(network, x, device=gpu)._function
+    function = convolt.from_torch(network, x, device=gpu)._compiled.function
     for precision in "f32", "f16":
         ours = launches(convolt.load(source, gpu, precision)._program, x)
         theirs = launches(convolt.compile(function, gpu, precision), x)

@@ -25,9 +25,8 @@ import convolt
 from convolt.errors import FileError, UsageError
 from convolt.formats.dtypes import F32
 from convolt.graph.trace import TensorType
+from convolt.runtime.compiled_function import Resident
 from convolt.runtime.devices import open_device
-from convolt.runtime.program import Resident
-from convolt.runtime.workspace import Plan
 
 LIMITS = {"f32": 1e-4, "f16": 1e-2}
 CELL = {"wan2.1": 8, "wan2.2": 16, "sd": 8, "flux": 8, "wan-flat": 1}
@@ -103,10 +102,10 @@ def test_the_planner_alone_gives_the_peak_for_33_frames_of_512x768(folders, devi
     )
     cache, peaks = [], []
     for _ in range(4):
-        placement, _ = program._place([TensorType((1, 16, 1, 64, 96), F32), "decode", *cache])
-        *kept, frames = placement.outputs
+        plan = program.plan([TensorType((1, 16, 1, 64, 96), F32), "decode", *cache])
+        *kept, frames = plan.placement.outputs
         cache = [Resident(view.shape, view.dtype) for view in kept]
-        peaks.append(Plan(placement, sum(view.storage.nbytes for view in kept), keep=True).footprint.nbytes)
+        peaks.append(plan.footprint(sum(view.storage.nbytes for view in kept), keep=True).nbytes)
     assert frames.shape[-4:] == (4, 512, 768, 3) and watch.allocations == 0
     assert peaks[2] == peaks[3]  # and so for every later step, whose cache has the same shapes
     last_layer_unfolded = 4 * 512 * 768 * 8 * 27 * 4

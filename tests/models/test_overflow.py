@@ -56,7 +56,7 @@ def test_an_autoencoder_takes_tiles_for_f32(overflowing, tmp_path):
     """The CPU needs as much at either precision, so the limit falls as the run overflows."""
     seeded("sd").save_pretrained(tmp_path)
     latents, model = latents_for("sd", 2, 2, 44), convolt.load(tmp_path, "cpu", "f16")
-    workspace = model._program._workspace
+    workspace = model._program.workspace
 
     def tighten():
         (recorded,) = workspace._recorded.values()

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support.gguf_writing import write_gguf
 
 import convolt
+from convolt.graph.tensor import node_of
 from convolt.models.locating import locate
 from convolt.models.weights import Weights
 
@@ -147,7 +148,7 @@ def test_gguf_blocks_stay_packed_for_matrices_only(tmp_path):
     blocks = gguf.quantize(np.random.default_rng(0).standard_normal((3, 64), np.float32), kind)
     weights = through_gguf(tmp_path / "a.gguf", {"a": (blocks, kind), "count": np.ones(2, np.int32)})
     assert weights.metadata.get("general.architecture", "") == "test"
-    np.testing.assert_array_equal(weights.matrix("a", [3, 64]).data, blocks)
+    np.testing.assert_array_equal(node_of(weights.matrix("a", [3, 64])).op.data.read(), blocks.ravel())
     np.testing.assert_array_equal(weights.array("a", [3, 64]), gguf.dequantize(blocks, kind))
     with pytest.raises(convolt.FileError, match="tensor 'count' holds int32"):
         weights.array("count", [2])

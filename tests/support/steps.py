@@ -16,6 +16,7 @@ from convolt.graph.definitions.matrix import GetRows, MatMul, Softmax
 from convolt.graph.definitions.resize import AxisResize, Resize
 from convolt.graph.definitions.spatial import Pad, Pool
 from convolt.graph.definitions.statistics import GroupNorm, Mean, RowNorm
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.node import Node, Stage
 from convolt.graph.step import Step
 from convolt.graph.view import Role, Storage, View
@@ -73,7 +74,8 @@ class Draw(random.Random):
             values = self.values.integers(-64, 65, shape) / (1 if view.dtype == I32 else 64)
         elements[...] = encode(values[..., None], BF16) if view.dtype == BF16 else values
         if constant:
-            view.storage.key, view.storage.data = Storage.holding(memory).key, memory
+            view.storage.data = HostBytes.owning(memory)
+            view.storage.key = view.storage.data.key
         else:
             self.memory[view.storage] = memory
         return view

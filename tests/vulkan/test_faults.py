@@ -85,7 +85,7 @@ def endless(x, layers):
         x = ops.conv2d(x, weight, padding=1) + 1
     return x
 program, x = convolt.compile(endless, sys.argv[1]), np.zeros((1, 64, 384, 384), np.float32)
-program._prepare(convolt.runtime.program._split((x, 60))[0])
+program._compiled.prepare(convolt.runtime.compiled_function.split_arguments((x, 60))[0])
 try:
     print("running", flush=True)
     while True:

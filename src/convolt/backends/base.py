@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from convolt.graph.node import Op
@@ -52,7 +53,13 @@ class Launch:
     @property
     def is_setup(self) -> bool:
         """It makes a constant, such as packed weights, and so runs once and not with every call."""
-        return all(view.is_constant for view in self.writes)
+        return self.writes[0].is_constant
+
+    def with_views(self, reads: tuple[View, ...], writes: tuple[View, ...]) -> Self:
+        """The same launch on views that differ from its own only in their storages."""
+        other = object.__new__(type(self))  # `replace` takes five times as long, for every step of a network
+        vars(other).update(vars(self), reads=reads, writes=writes)
+        return other
 
 
 class Buffer:
@@ -100,6 +107,7 @@ class Device(ABC):
     max_buffer_bytes: int
     narrows_activations: bool  # at f16 precision, whether it gains from keeping activations in f16
     folds_upsampling: bool  # whether it gains from `passes.fold_upsampling`
+    shares_host_memory = False  # whether it can `adopt` an array
 
     @property
     def is_lost(self) -> bool:
@@ -118,7 +126,11 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
-        """Or an `OutOfMemoryError`."""
+        """Returns new memory, or raises `OutOfMemoryError`."""
+
+    def adopt(self, memory: NDArray[np.uint8]) -> Buffer:
+        """A buffer that is this very array, for a constant that would otherwise be held twice."""
+        raise NotImplementedError
 
     @abstractmethod
     def free_bytes(self) -> int:
@@ -126,7 +138,7 @@ class Device(ABC):
 
     @abstractmethod
     def record(self, launches: Sequence[Launch], places: Places, repeats: int = 1) -> Recording:
-        """With `repeats`, the whole sequence runs that often, each round waiting for the one before."""
+        """Prepares launches for `execute`. With `repeats`, they run that often, one round at a time."""
 
     @abstractmethod
     def execute(self, commands: Sequence[Command]) -> None:

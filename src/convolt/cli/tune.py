@@ -17,7 +17,7 @@ from convolt.cli.terminal import notify, show
 from convolt.errors import FileError, OutOfMemoryError, UnsupportedError, UsageError
 from convolt.models.loading import load
 from convolt.runtime.devices import open_device
-from convolt.runtime.program import Program, precision_named
+from convolt.runtime.program import Program, compiled_of, precision_named
 
 if TYPE_CHECKING:
     from convolt.backends.base import DeviceInfo
@@ -106,8 +106,8 @@ def _plan_model(
     if isinstance(model, Program):
         if inputs:
             raise UsageError(f"{source} is a saved program, which knows its sizes and takes no input here")
-        for signature in model._seen.values():
-            model._place(signature)
+        for signature in compiled_of(model).signatures():
+            compiled_of(model).plan(signature)
     elif not inputs:
         raise UsageError(f"name a file of the size that {model.name} will get, as in -m MODEL PHOTO")
     elif isinstance(model, Autoencoder):

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
 from convolt.formats.quantized import Quantized
 from convolt.input_limits import AXES, NAME_LENGTH
+
+Weight = TypeVar("Weight")
 
 
 class StoredTensor(NamedTuple):
@@ -26,7 +28,7 @@ class StoredTensor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layer:
+class Layer(Generic[Weight]):
     """One layer of a file that stores a graph, as ncnn's files do. Settings have numbers for names."""
 
     kind: str
@@ -34,7 +36,7 @@ class Layer:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     settings: dict[int, tuple[float, ...]]
-    weights: list[StoredTensor] = field(default_factory=list)  # each has one axis
+    weights: list[Weight] = field(default_factory=list)  # each has one axis
 
     def number(self, key: int, default: float = 0) -> float:
         return (self.settings.get(key) or (default,))[0]
@@ -59,6 +61,6 @@ def check_entry(path: Path, name: str, axes: int = 0) -> None:
 class Checkpoint:
     path: Path
     tensors: Mapping[str, StoredTensor] = field(default_factory=dict)
-    layers: Sequence[Layer] = ()  # ncnn stores a graph, with nameless weights in its layers
+    layers: Sequence[Layer[StoredTensor]] = ()  # ncnn stores a graph, with nameless weights in its layers
     metadata: Mapping[str, Any] = field(default_factory=dict)  # only GGUF files have any
     has_ggml_shapes: bool = False  # such shapes lack leading 1s, and fold five axes into four

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,12 @@ import numpy as np
 from convolt.errors import UsageError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
-    """A type stores `block_size` consecutive elements of the last axis in `block_bytes` bytes."""
+    """A type stores `block_size` consecutive elements of the last axis in `block_bytes` bytes.
+
+    There is one object for each type, in every process, so types compare by identity.
+    """
 
     name: str
     gguf_id: int
@@ -40,6 +43,9 @@ class DType:
         """Gives the shape of an array's packed bytes, which is `[*shape[:-1], bytes per row]`."""
         self.require_whole_blocks(shape)
         return (*shape[:-1], self.nbytes(shape[-1] if shape else 1))
+
+    def __reduce__(self) -> tuple[Callable[[str], DType], tuple[str]]:
+        return dtype_named, (self.name,)
 
     def __repr__(self) -> str:
         return self.name

@@ -63,7 +63,7 @@ def _partner(path: Path, suffix: str) -> Path:
     raise FileError(f"{path} is read as an ncnn model, which needs {path.stem}{suffix} beside it")
 
 
-def _read_layers(path: Path) -> list[Layer]:
+def _read_layers(path: Path) -> list[Layer[StoredTensor]]:
     data = PARAM_BYTES.read_file(path)
     text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read().rstrip("\x1a")
     lines = [(number, line.split()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -72,7 +72,7 @@ def _read_layers(path: Path) -> list[Layer]:
 
     NAME_LENGTH.check(max(len(word) for _, words in lines for word in words[:2]), path)
 
-    layers: list[Layer] = []
+    layers: list[Layer[StoredTensor]] = []
     number, words = lines[1]
     try:
         declared = int(words[0])
@@ -85,7 +85,7 @@ def _read_layers(path: Path) -> list[Layer]:
     return layers
 
 
-def _parse_layer(words: list[str]) -> Layer:
+def _parse_layer(words: list[str]) -> Layer[StoredTensor]:
     if len(words) < 4:
         raise ValueError("a layer has a kind, a name, and counts of its inputs and outputs")
     kind, name, input_count, output_count, *rest = words
@@ -115,7 +115,7 @@ class _WeightStream:
         self._path, self._file = path, HeldFile(path)
         self.remaining = self._file.size
 
-    def take(self, layer: Layer, count: int, dtype: str = "<f4") -> StoredTensor:
+    def take(self, layer: Layer[StoredTensor], count: int, dtype: str = "<f4") -> StoredTensor:
         padded_bytes = -(-count * np.dtype(dtype).itemsize // 4) * 4
         if not 0 < padded_bytes <= self.remaining:
             raise FileError(f"{self._path} is cut short or for another .param: it has no weights for {layer}")
@@ -123,7 +123,7 @@ class _WeightStream:
         self.remaining -= padded_bytes
         return StoredTensor((count,), partial(self._file.array, offset, count, dtype, str(layer)))
 
-    def tagged(self, layer: Layer, count: int) -> StoredTensor:
+    def tagged(self, layer: Layer[StoredTensor], count: int) -> StoredTensor:
         tag = int(np.asarray(self.take(layer, 1, "<u4").read())[0])
         if tag not in _TYPE_OF_TAG:
             raise FileError(f"{self._path} is 8-bit or for another .param: {layer} has no f32 or f16 weights")

@@ -35,6 +35,8 @@ def host_array(value: object) -> HostArray:
 
 
 def _as_numpy(value: Any) -> NDArray[Any]:
+    if type(value) is np.ndarray:
+        return value
     try:
         if hasattr(value, "detach"):  # PyTorch refuses to export a parameter
             value = value.detach()

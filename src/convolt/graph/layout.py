@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from convolt.formats.dtypes import F16, F32, DType
 from convolt.graph.definitions.attention import Attention
-from convolt.graph.definitions.movement import Concat, Permute, Reshape, Slice, ViewOp
+from convolt.graph.definitions.movement import Permute, Reshape, Slice, ViewOp
 from convolt.graph.node import Graph, Node, Shape
 from convolt.graph.view import View, dense_strides
 
@@ -20,28 +21,34 @@ class Layout(NamedTuple):
     order: Shape  # the axes, from slowest to fastest
 
 
-def choose_layouts(graph: Graph, may_narrow: Callable[[Node], bool]) -> dict[Node, Layout]:
-    """Contractions start a stretch of channels-last, and of f16 where `may_narrow`; other ops carry it on."""
-    nodes = graph.nodes()
-    results = _feeding_results(graph, nodes)
+def choose_layouts(graph: Graph, narrowable: Set[Node]) -> dict[Node, Layout]:
+    """A contraction starts a stretch of channels-last and of f16, which later ops carry on.
+
+    Within such a stretch, only the `narrowable` nodes are stored in f16.
+    """
     layouts: dict[Node, Layout] = {}
-    for node in nodes:
-        full_size = [layouts[source] for source in node.sources if _spans(source, node)]
-        narrow = node.op.is_contraction or any(layout.dtype == F16 for layout in full_size)
-        dtype = (
-            F16 if narrow and node.dtype == F32 and node not in results and may_narrow(node) else node.dtype
-        )
+    in_stretch: set[Node] = set()
+    for node in graph.nodes():
+        if not node.sources:
+            layouts[node] = Layout(node.dtype, tuple(range(len(node.shape))))
+            in_stretch.update([node] if node.dtype == F16 else [])
+            continue
+        full_size = _bulk(node)
+        dtype = node.dtype
+        if node.op.is_contraction or dtype == F16 or (dtype == F32 and not in_stretch.isdisjoint(full_size)):
+            in_stretch.add(node)
+            dtype = F16 if dtype == F32 and node in narrowable else dtype
         if isinstance(node.op, ViewOp):
             dtype = layouts[node.inputs[0]].dtype
-        layouts[node] = Layout(dtype, _axis_order(node, full_size))
+        layouts[node] = Layout(dtype, _axis_order(node, [layouts[source] for source in full_size]))
     return layouts
 
 
-def _spans(source: Node, node: Node) -> bool:
-    """Whether `source` carries the bulk of the data, unlike a bias or another broadcast operand."""
+def _bulk(node: Node) -> Sequence[Node]:
+    """The sources that carry the bulk of the data, unlike a bias or another broadcast operand."""
     if node.epilogue and not node.op.is_contraction:
-        return source.shape == node.shape
-    return source is node.inputs[0]
+        return [source for source in node.sources if source.shape == node.shape]
+    return node.inputs[:1]
 
 
 def _axis_order(node: Node, sources: list[Layout]) -> Shape:
@@ -53,9 +60,7 @@ def _axis_order(node: Node, sources: list[Layout]) -> Shape:
     if isinstance(node.op, Attention) and len(dense) > 2:
         return (*dense[:-3], dense[-2], dense[-3], dense[-1])  # a token's heads together, to be joined next
     if isinstance(node.op, Reshape):
-        shape = node.inputs[0].shape
-        view = View.fresh(node.dtype, shape, dense_strides(shape, sources[0].order)).reshaped(node.shape)
-        return dense if view is None or view.is_dense else view.axis_order
+        return _reshaped_order(node.inputs[0].shape, sources[0].order, node.shape)
     if isinstance(node.op, Permute):
         return tuple(node.op.axes.index(axis) for axis in sources[0].order)
     if node.op.follows_input_layout or isinstance(node.op, Slice):
@@ -63,10 +68,7 @@ def _axis_order(node: Node, sources: list[Layout]) -> Shape:
     return dense
 
 
-def _feeding_results(graph: Graph, nodes: list[Node]) -> set[Node]:
-    """The outputs, and whatever reaches one by being moved alone. These keep their full precision."""
-    found = set(graph.outputs)
-    for node in reversed(nodes):
-        if node in found and isinstance(node.op, ViewOp | Concat):
-            found.update(node.inputs)
-    return found
+@functools.lru_cache(1024)
+def _reshaped_order(shape: Shape, order: Shape, new_shape: Shape) -> Shape:
+    view = View.fresh(F32, shape, dense_strides(shape, order)).reshaped(new_shape)
+    return tuple(range(len(new_shape))) if view is None or view.is_dense else view.axis_order

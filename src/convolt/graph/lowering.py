@@ -38,6 +38,7 @@ class _Lowering:
         self.homes: dict[Node, View] = {}  # where a reader wants a node to be written
         self.copy_targets: dict[Node, View] = {}  # likewise for the input of a reshape that must copy
         self.aliases: set[Node] = set()  # concatenations that are a stretch of a larger one
+        self.constants: dict[Hashable, Storage] = {}  # by key, so that equal ones are one
         self.steps: list[tuple[Node, Step[Op]]] = []
 
     def run(self) -> Lowered:
@@ -90,8 +91,9 @@ class _Lowering:
     def _emit(self, node: Node) -> View:
         op = node.op
         if isinstance(op, Constant):
-            return View(Storage.holding(op.data), node.dtype, node.shape, dense_strides(node.shape))
-        inputs = tuple(self.views[source] for source in node.inputs)
+            storage = self.constants.setdefault(op.data.key, Storage.holding(op.data))
+            return View(storage, node.dtype, node.shape, dense_strides(node.shape))
+        inputs = tuple([self.views[source] for source in node.inputs])
         if isinstance(op, ViewOp):
             return op.forward(inputs[0]) or self._through_copy(node, op, inputs[0])
         output = self.homes.get(node) or self._fresh(node)
@@ -102,7 +104,7 @@ class _Lowering:
         elif output.size:
             if isinstance(op, Copy):
                 inputs = (inputs[0].broadcast(node.shape),)
-            stages = (stage.mapped(lambda x: self.views[x].broadcast(node.shape)) for stage in node.epilogue)
+            stages = [stage.mapped(lambda x: self.views[x].broadcast(node.shape)) for stage in node.epilogue]
             self.steps.append((node, Step(op, inputs, output, tuple(stages))))
         return output
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +11,9 @@ from typing import NamedTuple
 from convolt.graph.view import Storage
 
 ALIGNMENT = 256
+
+# Stretches of an arena that neither touch nor overlap, in order: a start, its end, the next start and so on.
+_Stretches = list[int]
 
 
 class Lifetime(NamedTuple):
@@ -41,26 +46,78 @@ def plan_memory(lifetimes: Mapping[Storage, Lifetime], arena_limit: int, guard: 
     `guard` bytes stay unused before and after every storage. Only a storage that alone exceeds
     `arena_limit` makes an arena larger than that.
     """
-    arenas: list[list[tuple[int, int, Lifetime]]] = []
+    leaves = 1 << max((life.last for life in lifetimes.values()), default=0).bit_length()
+    arenas: list[_Arena] = []
     slots: dict[Storage, Slot] = {}
     for storage in sorted(lifetimes, key=lambda storage: -storage.nbytes):
-        size, life = aligned(max(storage.nbytes, 1)) + 2 * guard, lifetimes[storage]
-        for index, taken in enumerate([*arenas, []]):  # noqa: B007
-            offset = _lowest_gap(taken, size, life)
+        size = aligned(max(storage.nbytes, 1)) + 2 * guard
+        periods = _periods(lifetimes[storage], leaves)
+        for index, arena in enumerate(arenas):  # noqa: B007
+            offset = arena.lowest_gap(size, periods)
             if offset + size <= arena_limit:
                 break
-        if index == len(arenas):
-            arenas.append(taken)
-        taken.append((offset, offset + size, life))
+        else:
+            index, offset = len(arenas), 0
+            arenas.append(_Arena())
+        arenas[index].take(offset, offset + size, periods)
         slots[storage] = Slot(index, offset + guard)
-    return MemoryPlan(tuple(max(end for _, end, _ in taken) for taken in arenas), slots)
+    return MemoryPlan(tuple(arena.nbytes for arena in arenas), slots)
 
 
-def _lowest_gap(taken: list[tuple[int, int, Lifetime]], size: int, life: Lifetime) -> int:
-    offset = 0
-    alive = (span for span in taken if span[2].first <= life.last and life.first <= span[2].last)
-    for start, end, _ in sorted(alive):
-        if start - offset >= size:
-            break
-        offset = max(offset, end)
-    return offset
+class _Arena:
+    """Knows what is taken when, so that placing a storage does not have to look at all the others.
+
+    Time is a binary tree of periods: period 1 is the whole run, and the halves of period `p` are `2p` and
+    `2p + 1`. A lifetime is a few whole periods.
+    """
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._throughout: dict[int, _Stretches] = defaultdict(list)  # by lifetimes that have this very period
+        self._within: dict[int, _Stretches] = defaultdict(list)  # by those, and by any with a part of it
+
+    def lowest_gap(self, size: int, periods: list[int]) -> int:
+        enclosing = set()
+        for period in periods:
+            while (period := period >> 1) and period not in enclosing:
+                enclosing.add(period)
+        taken = [self._within[period] for period in self._within.keys() & periods]
+        taken += [self._throughout[period] for period in enclosing if period in self._throughout]
+        offset, before = 0, -1
+        while offset != before:
+            before = offset
+            for stretches in taken:
+                at = bisect_right(stretches, offset) // 2 * 2  # the first stretch that ends after it
+                while at < len(stretches) and stretches[at] < offset + size:
+                    offset, at = stretches[at + 1], at + 2
+        return offset
+
+    def take(self, start: int, end: int, periods: list[int]) -> None:
+        self.nbytes = max(self.nbytes, end)
+        for period in periods:
+            _add(self._throughout[period], start, end)
+            while period and _add(self._within[period], start, end):
+                period >>= 1
+
+
+def _periods(life: Lifetime, leaves: int) -> list[int]:
+    """The fewest periods that make up a lifetime, in a tree with so many single moments."""
+    periods = []
+    start, stop = leaves + life.first, leaves + life.last + 1
+    while start < stop:
+        if start % 2:
+            periods.append(start)
+        if stop % 2:
+            periods.append(stop - 1)
+        start, stop = (start + 1) // 2, stop // 2
+    return periods
+
+
+def _add(stretches: _Stretches, start: int, end: int) -> bool:
+    """Merges a stretch in, and returns whether that changed anything."""
+    low, high = bisect_left(stretches, start), bisect_right(stretches, end)
+    merged = [start] * (1 - low % 2) + [end] * (1 - high % 2)
+    if stretches[low:high] == merged:
+        return False
+    stretches[low:high] = merged
+    return True

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Final, Generic, NamedTuple, TypeVar, cast
 
 from convolt.formats.dtypes import DType
 
@@ -16,15 +17,16 @@ Other = TypeVar("Other")
 MAX_STAGES = 6
 
 
-@dataclass(frozen=True)
+# The classes that planning makes by the ten thousand have `Final` fields, as frozen ones are slow to make.
+@dataclass(unsafe_hash=True, slots=True)
 class Stage(Generic[Operand]):
     """One elementwise step of an epilogue: `value = function(value, operand)`.
 
     The functions are listed in `definitions.elementwise`. A tensor operand broadcasts to the result.
     """
 
-    function: str
-    operand: Operand | float | None = None
+    function: Final[str]
+    operand: Operand | float | None = None  # mypy takes no `Final` with a type variable
 
     @property
     def tensor(self) -> Operand | None:
@@ -32,7 +34,7 @@ class Stage(Generic[Operand]):
 
     def mapped(self, convert: Callable[[Operand], Other]) -> Stage[Other]:
         if self.operand is None or isinstance(self.operand, float):
-            return Stage(self.function, self.operand)
+            return cast("Stage[Other]", self)
         return Stage(self.function, convert(self.operand))
 
 
@@ -51,7 +53,7 @@ class OpPart(NamedTuple):
 class Op:
     """What a node computes. Subclasses are frozen dataclasses of static attributes with a shape rule."""
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "tensor"
     takes_epilogue: ClassVar[bool] = False
     # The result's type was asked for by name, so a program returns it as it is and not as f32.
     names_its_type: ClassVar[bool] = False
@@ -62,7 +64,7 @@ class Op:
     follows_input_layout: ClassVar[bool] = False
 
     def infer(self, *inputs: Node) -> tuple[Shape, DType]:
-        """The result's shape and type; raises `UsageError` for inputs that do not fit."""
+        """The result's shape and type, from the inputs' alone; raises `UsageError` if those do not fit."""
         raise NotImplementedError
 
     def index_limits(self, *shapes: Shape) -> Mapping[int, int]:
@@ -78,36 +80,69 @@ class Op:
         return 0
 
     def part(self, axis: int, span: range, result: Shape, *inputs: Shape) -> OpPart:
-        """By default, inputs are cut on the axis that broadcasts to this one."""
+        """How to compute `span` of the result. By default, each input is cut on the matching axis."""
         behind = len(result) - axis
         spread = (len(shape) < behind or shape[-behind] == 1 for shape in inputs)
         cuts = (Cut(len(shape) - behind, span) for shape in inputs)
         return OpPart(self, tuple(None if whole else cut for whole, cut in zip(spread, cuts, strict=True)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    op: Op
-    inputs: tuple[Node, ...]
-    shape: Shape
-    dtype: DType
-    epilogue: tuple[Stage[Node], ...] = ()
+    """One op applied to other nodes, with the shape and type of its result. It never changes."""
+
+    __slots__ = ("dtype", "epilogue", "inputs", "lineage", "op", "shape", "sources")
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: tuple[Node, ...],
+        shape: Shape,
+        dtype: DType,
+        epilogue: tuple[Stage[Node], ...] = (),
+        lineage: object = None,
+    ) -> None:
+        self.op: Final = op
+        self.inputs: Final = inputs
+        self.shape: Final = shape
+        self.dtype: Final = dtype
+        self.epilogue: Final = epilogue
+        # What a pass makes of this node has the same lineage, so that a refusal can be traced back.
+        self.lineage: Final = lineage or object()
+        for stage in epilogue:
+            if isinstance(stage.operand, Node):
+                inputs += (stage.operand,)
+        self.sources: Final[tuple[Node, ...]] = inputs  # its inputs, and then its epilogue's operands
 
     @staticmethod
     def apply(op: Op, *inputs: Node) -> Node:
-        return Node(op, inputs, *op.infer(*inputs))
+        return Node(op, inputs, *_inferred(op, *[(node.shape, node.dtype) for node in inputs]))
+
+    def changed(
+        self,
+        *,
+        op: Op | None = None,
+        inputs: tuple[Node, ...] | None = None,
+        dtype: DType | None = None,
+        epilogue: tuple[Stage[Node], ...] | None = None,
+    ) -> Node:
+        """A node of the same shape and lineage, for a pass to put in this one's place."""
+        stages = self.epilogue if epilogue is None else epilogue
+        return Node(
+            op or self.op, inputs or self.inputs, self.shape, dtype or self.dtype, stages, self.lineage
+        )
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def sources(self) -> tuple[Node, ...]:
-        """Every node that this one reads, its epilogue's operands included."""
-        return self.inputs + tuple(stage.tensor for stage in self.epilogue if stage.tensor is not None)
-
     def __repr__(self) -> str:
         return f"{self.op.name} {self.dtype}{list(self.shape)}"
+
+
+@functools.lru_cache(4096)
+def _inferred(op: Op, *inputs: tuple[Shape, DType]) -> tuple[Shape, DType]:
+    """Runs a shape rule once for all the layers of a kind."""
+    return op.infer(*(Node(Op(), (), shape, dtype) for shape, dtype in inputs))
 
 
 @dataclass(frozen=True)
@@ -118,45 +153,57 @@ class Graph:
     outputs: tuple[Node, ...]
     output_strides: Mapping[int, Shape] = field(default_factory=dict)
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> Sequence[Node]:
         """Every node that an output depends on, each after its sources."""
+        return self._nodes
+
+    @functools.cached_property
+    def _nodes(self) -> Sequence[Node]:
         return _sources_first(self.outputs)
 
     def readers(self) -> dict[Node, int]:
         """How often each node is read, counting once for each time that it is an output."""
         counts = dict.fromkeys(self.nodes(), 0)
-        for source in (*self.outputs, *(source for node in counts for source in node.sources)):
+        for source in (*self.outputs, *[source for node in counts for source in node.sources]):
             counts[source] += 1
         return counts
 
     def rewritten(self, rule: Callable[[Node, Node], Node]) -> Graph:
         """Replaces each node by `rule(node, original)`, where `node` already reads the replaced sources."""
-        new: dict[Node, Node] = {}
+        new: dict[Node, Node] = {}  # only of the nodes that change
+        changed = new.keys()
+
+        def current(node: Node) -> Node:
+            return new.get(node, node)
+
         for original in self.nodes():
             node = original
-            if any(new[source] is not source for source in original.sources):
-                node = replace(
-                    original,
-                    inputs=tuple(new[source] for source in original.inputs),
-                    epilogue=tuple(stage.mapped(new.__getitem__) for stage in original.epilogue),
-                )
-            new[original] = rule(node, original)
-        return replace(self, outputs=tuple(new[output] for output in self.outputs))
+            if not changed.isdisjoint(original.sources):
+                epilogue = node.epilogue and tuple([stage.mapped(current) for stage in node.epilogue])
+                inputs = tuple(map(new.get, node.inputs, node.inputs))
+                node = Node(node.op, inputs, node.shape, node.dtype, epilogue, node.lineage)
+            if (node := rule(node, original)) is not original:
+                new[original] = node
+        return replace(self, outputs=tuple(map(current, self.outputs))) if new else self
 
 
 def _sources_first(roots: Sequence[Node]) -> list[Node]:
     # Iterative, as networks run deeper than Python's recursion limit.
     order: list[Node] = []
     seen: set[Node] = set()
-    stack: list[tuple[Node | None, Iterable[Node]]] = [(None, iter(roots))]
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         node, pending = stack[-1]
-        source = next((source for source in pending if source not in seen), None)
-        if source is not None:
-            seen.add(source)
-            stack.append((source, iter(source.sources)))
-            continue
-        stack.pop()
-        if node is not None:
-            order.append(node)
+        for source in pending:
+            if source not in seen:
+                seen.add(source)
+                if not source.sources:
+                    order.append(source)
+                    continue
+                stack.append((source, iter(source.sources)))
+                break
+        else:
+            stack.pop()
+            if node is not None:
+                order.append(node)
     return order

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +14,16 @@ from convolt.formats.dtypes import F32
 from convolt.graph.definitions.checks import FLOATS
 from convolt.graph.definitions.convolution import Conv, ConvTranspose
 from convolt.graph.definitions.elementwise import SWAPPED, Copy
-from convolt.graph.definitions.leaves import Constant
-from convolt.graph.definitions.movement import Permute, Reshape
+from convolt.graph.definitions.leaves import constant
+from convolt.graph.definitions.movement import Permute
 from convolt.graph.definitions.resize import Resize
 from convolt.graph.definitions.spatial import Pad
+from convolt.graph.folding import constant_view
+from convolt.graph.host_bytes import HostBytes, computed_key
 from convolt.graph.node import MAX_STAGES, Graph, Node, Shape, Stage
+from convolt.graph.view import View
+
+_LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
 def optimise(graph: Graph) -> Graph:
@@ -35,7 +42,7 @@ def _fold_padding(node: Node) -> Node:
         return node
     pairs = zip(node.op.padding, pad.padding[2:], strict=True)
     padding = tuple((own[0] + added[0], own[1] + added[1]) for own, added in pairs)
-    return replace(node, op=replace(node.op, padding=padding), inputs=(padded.inputs[0], weight))
+    return node.changed(op=replace(node.op, padding=padding), inputs=(padded.inputs[0], weight))
 
 
 def _fuse_epilogues(graph: Graph) -> Graph:
@@ -53,7 +60,7 @@ def _fuse_epilogues(graph: Graph) -> Graph:
                 options.append((first.tensor, other, swapped))
         for producer, known_as, stages in options:
             if readers[known_as] == 1 and _can_extend(producer, node.shape, len(stages)):
-                return replace(producer, dtype=node.dtype, epilogue=producer.epilogue + stages)
+                return producer.changed(dtype=node.dtype, epilogue=producer.epilogue + stages)
         return fuse_through_permute(node, original.inputs[0])
 
     def fuse_through_permute(node: Node, known_as: Node) -> Node:
@@ -65,7 +72,7 @@ def _fuse_epilogues(graph: Graph) -> Graph:
         is_private = readers[known_as] == readers[known_as.inputs[0]] == 1
         if not is_private or not _can_extend(producer, producer.shape, len(stages)):
             return node
-        return replace(moved, inputs=(replace(producer, epilogue=producer.epilogue + stages),))
+        return moved.changed(inputs=(producer.changed(epilogue=producer.epilogue + stages),))
 
     return graph.rewritten(fuse)
 
@@ -84,30 +91,34 @@ def _can_extend(producer: Node, shape: Shape, stages: int) -> bool:
 def _fold_channel_scales(node: Node) -> Node:
     """Folds a convolution's leading per-channel scales and shifts, such as a batch norm, into its
     weight and one bias."""
-    if not isinstance(node.op, Conv) or (weight := _constant_values(node.inputs[1])) is None:
+    if not isinstance(node.op, Conv) or not any(stage.function == "mul" for stage in node.epilogue):
         return node
     per_channel = (node.shape[1],) + (1,) * (len(node.shape) - 2)
-    scale, shift = np.ones(per_channel), np.zeros(per_channel)
-    folded, scaled = 0, False
+    functions, vectors = [], []
     for stage in node.epilogue:
-        values = None if stage.tensor is None else _constant_values(stage.tensor)
-        if values is None or values.shape not in (per_channel, (1, *per_channel)):
+        if stage.function not in ("add", "mul") or (vector := _floats(stage.tensor)) is None:
             break
-        if stage.function not in ("add", "mul") or not np.isfinite(values).all():
+        if vector.shape not in (per_channel, (1, *per_channel)) or _peak(vector) == math.inf:
             break
-        values = values.reshape(per_channel)
-        if stage.function == "mul":
-            scale, shift, scaled = scale * values, shift * values, True
-        else:
-            shift = shift + values
-        folded += 1
-    if not scaled or not _fits_f16(weight := weight * scale[..., None].astype(np.float32)):
+        functions.append(stage.function)
+        vectors.append(vector)
+    if "mul" not in functions or (weight := _floats(node.inputs[1])) is None:
         return node
-    return replace(
-        node,
-        inputs=(node.inputs[0], _constant(weight)),
-        epilogue=(Stage("add", _constant(shift)), *node.epilogue[folded:]),
+
+    def scale_and_shift(given: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
+        scale, shift = np.ones(per_channel), np.zeros(per_channel)
+        for function, values in zip(functions, (each.reshape(per_channel) for each in given), strict=True):
+            scale, shift = (scale * values, shift * values) if function == "mul" else (scale, shift + values)
+        return scale[..., None].astype(np.float32), shift
+
+    scaled = _computed(
+        ("scaled", functions), [weight, *vectors], weight.shape, lambda w, *rest: w * scale_and_shift(rest)[0]
     )
+    if not _fits_f16(scaled):
+        return node
+    bias = _computed(("shift", functions), vectors, per_channel, lambda *given: scale_and_shift(given)[1])
+    epilogue = (Stage("add", bias), *node.epilogue[len(functions) :])
+    return node.changed(inputs=(node.inputs[0], scaled), epilogue=epilogue)
 
 
 def fold_upsampling(graph: Graph) -> Graph:
@@ -123,26 +134,32 @@ def _fold_upsampling(node: Node) -> Node:
     op = node.op
     if not isinstance(op, Conv) or op.groups > 1 or max(op.stride + op.dilation) > 1:
         return node
-    enlarged, weight = node.inputs[0], _constant_values(node.inputs[1])
-    if weight is None or (factors := _repeats(enlarged, len(op.stride))) is None:
+    enlarged = node.inputs[0]
+    if (factors := _repeats(enlarged, len(op.stride))) is None or (weight := _floats(node.inputs[1])) is None:
         return node
     taps = weight.shape[2:]
     if any(before != after or before >= size for (before, after), size in zip(op.padding, taps, strict=True)):
         return node
     if max(factors) == 1 or any(factor > size for factor, size in zip(factors, taps, strict=True)):
         return node  # a launch for each phase would gain nothing
-    summed = np.flip(weight.astype(np.float32), tuple(range(2, weight.ndim))).swapaxes(0, 1)
-    for axis, factor in enumerate(factors, 2):
-        summed = _running_sums(summed, axis, factor)
+    shape = (*weight.shape[1::-1], *(size + factor - 1 for size, factor in zip(taps, factors, strict=True)))
+    summed = _computed(("upsampled", factors), [weight], shape, lambda values: _summed_taps(values, factors))
     if not _fits_f16(summed):
         return node
     padding = tuple(size - 1 - before for size, (before, _) in zip(taps, op.padding, strict=True))
     transposed = ConvTranspose(factors, padding, (0,) * len(taps), op.dilation)
-    return replace(node, op=transposed, inputs=(enlarged.inputs[0], _constant(summed)))
+    return node.changed(op=transposed, inputs=(enlarged.inputs[0], summed))
+
+
+def _summed_taps(weight: NDArray[Any], factors: Shape) -> NDArray[np.float32]:
+    summed = np.flip(weight.astype(np.float32), tuple(range(2, weight.ndim))).swapaxes(0, 1)
+    for axis, factor in enumerate(factors, 2):
+        summed = _running_sums(summed, axis, factor)
+    return summed
 
 
 def _running_sums(values: NDArray[np.float32], axis: int, length: int) -> NDArray[np.float32]:
-    """Of every stretch of `length` that meets the values along `axis`."""
+    """The sum of every stretch of `length` that meets the values along `axis`."""
     margins = [(length - 1,) * 2 if other == axis else (0, 0) for other in range(values.ndim)]
     stretches = np.lib.stride_tricks.sliding_window_view(np.pad(values, margins), length, axis)
     return np.asarray(stretches.sum(-1))
@@ -160,17 +177,31 @@ def _repeats(node: Node, axes: int) -> Shape | None:
     return tuple(factors)
 
 
-def _fits_f16(weight: NDArray[Any]) -> bool:
+def _fits_f16(weight: Node) -> bool:
     """Matrix units take weights as f16, so a fold must not make one that is infinite there."""
-    return bool(max(weight.max(), -weight.min()) <= np.finfo(np.float16).max)
+    return (view := _floats(weight)) is not None and _peak(view) <= _LARGEST_F16
 
 
-def _constant_values(node: Node) -> NDArray[Any] | None:
-    source = node.inputs[0] if isinstance(node.op, Reshape) else node
-    if isinstance(source.op, Constant) and source.dtype.numpy is not None:
-        return source.op.data.reshape(node.shape)
-    return None
+def _floats(node: Node | None) -> View | None:
+    """Where the node's values lie, if they are constant and NumPy can compute with them."""
+    return constant_view(node) if node is not None and node.dtype.numpy is not None else None
 
 
-def _constant(values: NDArray[Any]) -> Node:
-    return Node(Constant(np.asarray(values, np.float32)), (), values.shape, F32)
+def _data(view: View) -> HostBytes:
+    assert view.storage.data is not None
+    return view.storage.data
+
+
+def _peak(view: View) -> float:
+    return _data(view).peak(view.dtype)
+
+
+def _computed(recipe: object, sources: Sequence[View], shape: Shape, compute: Callable[..., Any]) -> Node:
+    """An f32 constant that is made from the arrays of others, but only once it is needed."""
+
+    def fetch() -> NDArray[np.float32]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray(compute(*(view.array(_data(view).read()) for view in sources)), np.float32)
+
+    key = computed_key((recipe, [(_data(view).key, view.geometry) for view in sources]))
+    return constant(HostBytes(key, F32.nbytes(math.prod(shape)), fetch), shape, F32)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,10 +16,11 @@ from convolt.errors import UsageError
 from convolt.formats.dtypes import F32, I32
 from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.elementwise import Copy, elementwise
-from convolt.graph.definitions.leaves import Constant
+from convolt.graph.definitions.leaves import constant
 from convolt.graph.definitions.matrix import MatMul
 from convolt.graph.definitions.movement import Expand, Permute, Reshape, Slice
 from convolt.graph.host_array import host_array
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.node import Node, Op, Shape, Stage
 
 # A Tensor, or anything that `host_array` accepts, which becomes a constant.
@@ -48,8 +50,7 @@ class Tensor:
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         sizes = _flatten("reshape", shape)
-        known = math.prod(size for size in sizes if size != -1)
-        if sizes.count(-1) == 1 and known > 0 and self._node.size % known == 0:
+        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and self._node.size % known == 0:
             sizes = tuple(self._node.size // known if size == -1 else size for size in sizes)
         return self if sizes == self.shape else apply(Reshape(sizes), self)
 
@@ -150,11 +151,24 @@ class Tensor:
 
 
 def node_of(value: TensorLike) -> Node:
-    """A tensor's node, or a new constant with its own copy of an array."""
+    """A tensor's node, or a constant with the values that an array has now."""
     if isinstance(value, Tensor):
         return value._node
     data, shape, dtype = host_array(value)
-    return Node(Constant(np.array(data, order="C")), (), shape, dtype)
+    if dtype.numpy is not None and not data.flags.c_contiguous:
+        # A transposed array is a view of a dense one, which takes no reordering and shares its copy.
+        order = sorted(range(data.ndim), key=lambda axis: -data.strides[axis])
+        if (dense := data.transpose(order)).flags.c_contiguous:
+            return Node.apply(Permute(tuple(map(order.index, range(data.ndim)))), node_of(dense))
+    return constant(HostBytes.snapshot(data), shape, dtype)
+
+
+def from_file(values: object, read_again: Callable[[], object], path: Path) -> Tensor:
+    """A constant that takes over values from a file. The host lets go of them once a device has them."""
+    data, shape, dtype = host_array(values)
+    return Tensor(
+        constant(HostBytes.from_file(data, lambda: host_array(read_again()).data, path), shape, dtype)
+    )
 
 
 def as_tensor(value: TensorLike) -> Tensor:
@@ -173,12 +187,10 @@ def apply(op: Op, *inputs: TensorLike) -> Tensor:
 
 
 def pointwise(function: str, x: TensorLike, operand: TensorLike | None = None) -> Tensor:
-    stage: Stage[Node] = Stage(function)
-    if isinstance(operand, Real):
-        stage = Stage(function, float(operand))
-    elif operand is not None:
-        stage = Stage(function, node_of(as_floats(operand)))
-    return Tensor(elementwise(node_of(as_floats(x)), stage))
+    second: Node | float | None = None
+    if operand is not None:
+        second = float(operand) if isinstance(operand, Real) else as_floats(operand)._node
+    return Tensor(elementwise(as_floats(x)._node, Stage(function, second)))
 
 
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
@@ -199,13 +211,13 @@ def axis_index(op: str, axis: int, rank: int) -> int:
 
 def integers(op: str, what: str, values: Any) -> Shape:
     try:
-        return tuple(operator.index(value) for value in values)
+        return tuple(map(operator.index, values))
     except TypeError:
         raise UsageError(f"{op}: {what} must be whole numbers, not {values!r}") from None
 
 
 def _flatten(op: str, arguments: tuple[Any, ...]) -> Shape:
-    listed = len(arguments) == 1 and isinstance(arguments[0], Sequence)
+    listed = len(arguments) == 1 and isinstance(arguments[0], (tuple, list, Sequence))
     return integers(op, "the arguments", arguments[0] if listed else arguments)
 
 

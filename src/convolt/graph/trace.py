@@ -34,7 +34,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[object]) -> Trace:
     if len(results) == 0 or any(result is None or isinstance(result, dict | tuple) for result in results):
         raise UsageError(f"a compiled function must return a tensor or a tuple of them, not {returned!r}")
     graph = Graph(inputs, tuple(_as_result(node_of(result)) for result in results))
-    if any(isinstance(node.op, Input) and node not in inputs for node in graph.nodes()):
+    if not {node for node in graph.nodes() if isinstance(node.op, Input)} <= set(inputs):
         raise UsageError("the function used a tensor left over from another trace; pass it as an argument")
     return Trace(graph, returns_tuple)
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import enum
-import hashlib
+import functools
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.formats.dtypes import DType
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.node import Shape
 
 
@@ -23,26 +24,31 @@ class Role(enum.Enum):
     TEMPORARY = "temporary"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Storage:
-    """A run of bytes that has no address yet. In one run of a program, each byte is written once at most.
+    """A run of bytes that has no address yet.
 
-    Constants with equal `key`s hold equal bytes, so a device keeps one copy of them. A constant without
-    `data` is filled by a set-up launch, as packed weights are.
+    Constants with equal `key`s hold equal bytes, so a device keeps one copy of them. A constant either has
+    `data`, until a device holds it, or is made from its `source` by a set-up launch, as packed weights are.
     """
 
     nbytes: int
     role: Role = Role.TEMPORARY
     key: Hashable = None
-    data: NDArray[np.uint8] | None = None
+    data: HostBytes | None = None
+    source: Storage | None = None
+    recipe: str = ""  # how it is made from its source
 
     @staticmethod
-    def holding(array: NDArray[Any]) -> Storage:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        return Storage(data.nbytes, Role.CONSTANT, hashlib.sha256(data.data).digest(), data)
+    def holding(data: HostBytes) -> Storage:
+        return Storage(data.nbytes, Role.CONSTANT, data.key, data)
+
+    def derived(self, recipe: str, nbytes: int) -> Storage:
+        """A constant that a set-up launch makes from this one."""
+        return Storage(nbytes, Role.CONSTANT, (self.key, recipe), None, self, recipe)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class View:
     """Offset and strides count elements.
 
@@ -50,32 +56,44 @@ class View:
     whole blocks.
     """
 
-    storage: Storage
-    dtype: DType
-    shape: Shape
-    strides: Shape
-    offset: int = 0
+    storage: Final[Storage]
+    dtype: Final[DType]
+    shape: Final[Shape]
+    strides: Final[Shape]
+    offset: Final[int] = 0
 
     @staticmethod
     def fresh(dtype: DType, shape: Shape, strides: Shape | None = None, role: Role = Role.TEMPORARY) -> View:
         """A view of a new storage just large enough for it; dense unless `strides` are given."""
-        view = View(Storage(0, role), dtype, shape, dense_strides(shape) if strides is None else strides)
-        view.storage.nbytes = view.byte_range[1]
-        return view
+        strides = dense_strides(shape) if strides is None else strides
+        return View(Storage(_byte_range(dtype, shape, strides, 0)[1], role), dtype, shape, strides)
 
     @staticmethod
     def constant(array: NDArray[Any], dtype: DType) -> View:
         """A dense view of a table that a kernel needs beside its operands."""
-        return View(Storage.holding(array), dtype, array.shape, dense_strides(array.shape))
+        return View(Storage.holding(HostBytes.owning(array)), dtype, array.shape, dense_strides(array.shape))
 
-    def derived(self, recipe: Hashable, dtype: DType, shape: Shape) -> View:
-        """A dense view for something computed from this view alone: a constant if this one is."""
+    def derived(self, recipe: object, dtype: DType, shape: Shape) -> View:
+        """A dense view for something computed from this view alone: a constant if this one is.
+
+        The recipe's `repr` says how it is computed.
+        """
         result = View.fresh(dtype, shape)
-        if self.is_constant:
-            result.storage.role = Role.CONSTANT
-            source = (self.storage.key, self.dtype, self.shape, self.strides, self.offset)
-            result.storage.key = (source, recipe, dtype, shape)
-        return result
+        if not self.is_constant:
+            return result
+        whole_recipe = repr((self.geometry, recipe, dtype, shape))
+        return result.moved_to(self.storage.derived(whole_recipe, result.storage.nbytes))
+
+    def moved_to(self, storage: Storage) -> View:
+        return View(storage, self.dtype, self.shape, self.strides, self.offset)
+
+    def _with_axes(self, shape: Shape, strides: Shape) -> View:
+        return View(self.storage, self.dtype, shape, strides, self.offset)
+
+    @property
+    def geometry(self) -> tuple[str, Shape, Shape, int]:
+        """All about the view but its storage."""
+        return self.dtype.name, self.shape, self.strides, self.offset
 
     @property
     def is_constant(self) -> bool:
@@ -88,7 +106,9 @@ class View:
     @property
     def is_dense(self) -> bool:
         expected = dense_strides(self.shape)
-        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True))
+        return self.strides == expected or all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True)
+        )
 
     @property
     def byte_offset(self) -> int:
@@ -97,12 +117,7 @@ class View:
     @property
     def byte_range(self) -> tuple[int, int]:
         """The bytes of the storage from the first element to just past the last, gaps included."""
-        if self.size == 0:
-            return 0, 0
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        first = self.offset + sum(reach for reach in reaches if reach < 0)
-        last = self.offset + sum(reach for reach in reaches if reach > 0)
-        return self.dtype.nbytes(first), self.dtype.nbytes(last + 1)
+        return _byte_range(self.dtype, self.shape, self.strides, self.offset)
 
     @property
     def axis_order(self) -> Shape:
@@ -110,32 +125,28 @@ class View:
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
     def permuted(self, axes: Sequence[int]) -> View:
-        shape = tuple(self.shape[axis] for axis in axes)
-        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in axes))
+        shape, strides = self.shape, self.strides
+        return self._with_axes(tuple([shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes]))
 
     def sliced(self, axis: int, start: int, length: int, step: int = 1) -> View:
-        return replace(
-            self,
-            shape=(*self.shape[:axis], length, *self.shape[axis + 1 :]),
-            strides=(*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :]),
-            offset=self.offset + start * self.strides[axis],
-        )
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
+        return View(self.storage, self.dtype, shape, strides, self.offset + start * self.strides[axis])
 
     def broadcast(self, shape: Shape) -> View:
-        added = len(shape) - len(self.shape)
-        kept = zip(self.shape, shape[added:], self.strides, strict=True)
-        strides = (0,) * added + tuple(stride if old == new else 0 for old, new, stride in kept)
-        return replace(self, shape=shape, strides=strides)
+        if shape == self.shape:
+            return self
+        return self._with_axes(shape, _broadcast_strides(self.shape, self.strides, shape))
 
     def unsqueezed(self, axis: int, count: int = 1) -> View:
-        """With `count` new axes of length 1 before `axis`."""
+        """The same elements, with `count` new axes of length 1 before `axis`."""
         shape = self.shape[:axis] + (1,) * count + self.shape[axis:]
-        return replace(self, shape=shape, strides=self.strides[:axis] + (0,) * count + self.strides[axis:])
+        return self._with_axes(shape, self.strides[:axis] + (0,) * count + self.strides[axis:])
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in row-major order under another shape, or None if that takes a copy."""
         if self.size == 0 or self.is_dense:
-            return replace(self, shape=shape, strides=dense_strides(shape))
+            return self._with_axes(shape, dense_strides(shape))
         (merged,) = merge_axes([self])
         runs = list(zip(merged.shape, merged.strides, strict=True))
         strides: list[int] = []
@@ -147,7 +158,7 @@ class View:
                 return None
             strides.insert(0, stride)
             length, stride = length // n, stride * n
-        return replace(self, shape=shape, strides=tuple(strides))
+        return self._with_axes(shape, tuple(strides))
 
     def array(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
         """This view over its storage's bytes.
@@ -170,7 +181,26 @@ class View:
         return f"{self.dtype}{list(self.shape)}"
 
 
-def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+# Networks repeat a few geometries, so what follows from one is worked out once.
+@functools.lru_cache(4096)
+def _byte_range(dtype: DType, shape: Shape, strides: Shape, offset: int) -> tuple[int, int]:
+    if 0 in shape:
+        return 0, 0
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    first = offset + sum(reach for reach in reaches if reach < 0)
+    last = offset + sum(reach for reach in reaches if reach > 0)
+    return dtype.nbytes(first), dtype.nbytes(last + 1)
+
+
+@functools.lru_cache(4096)
+def _broadcast_strides(old: Shape, strides: Shape, new: Shape) -> Shape:
+    added = len(new) - len(old)
+    kept = zip(old, new[added:], strides, strict=True)
+    return (0,) * added + tuple(stride if before == after else 0 for before, after, stride in kept)
+
+
+@functools.lru_cache(4096)
+def dense_strides(shape: Shape, order: Shape | None = None) -> Shape:
     """Strides without gaps, with the axes in `order` from slowest to fastest."""
     strides = [0] * len(shape)
     step = 1
@@ -197,6 +227,6 @@ def merge_axes(views: Sequence[View]) -> list[View]:
     if not shape:
         shape, strides = [1], [[1] * len(views)]
     return [
-        replace(view, shape=tuple(shape), strides=tuple(axis[index] for axis in strides))
+        view._with_axes(tuple(shape), tuple([axis[index] for axis in strides]))
         for index, view in enumerate(views)
     ]

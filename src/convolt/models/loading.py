@@ -40,15 +40,18 @@ def _program_path(source: object) -> Path | None:
 def load_model(
     source: str | os.PathLike[str], device: str, precision: str | None, max_memory: int | str | None = None
 ) -> Model:
+    if _program_path(source):
+        raise UsageError(f"{source} holds a saved program; `convolt run` runs it")
+    chosen = None if precision is None else precision_named(precision)
+    return build_model(source, ModelTarget(canonical_name(device), chosen, memory_limit(max_memory)))
+
+
+def build_model(source: str | os.PathLike[str], target: ModelTarget) -> Model:
     # Imported late, as they bring Pillow, which `import convolt` should not wait for.
     from convolt.models.locating import locate
     from convolt.models.networks import NETWORKS
     from convolt.models.weights import Weights
 
-    if _program_path(source):
-        raise UsageError(f"{source} holds a saved program; `convolt run` runs it")
-    chosen = None if precision is None else precision_named(precision)
-    target = ModelTarget(canonical_name(device), chosen, memory_limit(max_memory))
     weights = Weights.read(locate(source))
     for network in NETWORKS:
         if network.recognises(weights):

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from convolt.backends.base import Precision
 from convolt.errors import Error, OutOfMemoryError, UsageError
 from convolt.notices import notices
+from convolt.runtime.compiled_function import CompiledFunction
 from convolt.runtime.devices import open_device
 from convolt.runtime.inspection.profile import Profile
-from convolt.runtime.program import Program
 from convolt.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class ModelTarget(NamedTuple):
     device: str
     precision: Precision | None  # None: f16 if the device has matrix units
     max_memory: int | None = None
+    fallback: bool = True  # whether the CPU may run what the device declines
 
 
 class NoRoomAtF32(OutOfMemoryError):
@@ -53,7 +54,9 @@ class Model(ABC):
         device = open_device(target.device)
         precision = target.precision or ("f16" if device.info.matrix_size else "f32")
         self._name = name
-        self._program = Program(network, Workspace(device, target.max_memory), precision, fallback=True)
+        self._program = CompiledFunction(
+            network, Workspace(device, target.max_memory), precision, target.fallback
+        )
 
     @property
     def name(self) -> str:
@@ -160,11 +163,11 @@ class Model(ABC):
         self._go_on_with(wider)
         return result
 
-    def _wider(self) -> Program:
+    def _wider(self) -> CompiledFunction:
         program = self._program
-        return program if program.precision == "f32" else program._at("f32")
+        return program if program.precision == "f32" else program.at_precision("f32")
 
-    def _go_on_with(self, wider: Program) -> None:
+    def _go_on_with(self, wider: CompiledFunction) -> None:
         if self.precision == "f16":
             self._program = wider
             notices.warning("convolt: %s overflowed at f16, and runs at f32 from here on", self.name)
@@ -177,6 +180,11 @@ class Model(ABC):
 
     def _cannot(self, task: str) -> UsageError:
         return UsageError(f"{self.name} is not a network that can {task}")
+
+
+def network_of(model: Model) -> CompiledFunction:
+    """The model's network, without the steps that prepare its inputs and finish its results."""
+    return model._program
 
 
 def _last(results: Any) -> NDArray[np.float32]:

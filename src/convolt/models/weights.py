@@ -16,16 +16,19 @@ from convolt.formats.checkpoint import Checkpoint, StoredTensor
 from convolt.formats.json_file import read_json
 from convolt.formats.quantized import Quantized
 from convolt.formats.weight_files import read_checkpoint
+from convolt.graph.node import Shape
+from convolt.graph.tensor import Tensor, from_file
 
 # What training code wraps a network in. Of BasicSR's two copies, the averaged one is the better.
 _WRAPPERS = ("params_ema.", "params.", "module._orig_mod.", "_orig_mod.", "module.")
 
 ShapePattern = Sequence[int | None]  # None stands for any size
+_Values = NDArray[Any] | Quantized
 
 
 @dataclass(frozen=True)
 class Weights:
-    """The tensors under a name prefix: `weights["body", 0].array("bias", [64])` reads `body.0.bias`."""
+    """The tensors under a name prefix: `weights["body", 0].tensor("bias", [64])` reads `body.0.bias`."""
 
     checkpoint: Checkpoint
     prefix: str = ""
@@ -101,18 +104,27 @@ class Weights:
         return shape
 
     def array(self, name: str, expected: ShapePattern) -> NDArray[Any]:
-        """The values, decoded if they are quantised."""
+        """The values, decoded if they are quantised, for the little that a network computes on the host."""
         shape = self.shape(name, expected)
-        return _decoded(self._read(name)).reshape(shape)
+        return _decoded(self._read(name), shape)
 
-    def matrix(self, name: str, expected: ShapePattern) -> NDArray[Any] | Quantized:
-        """As `array`, but blocks stay packed: for `ops.linear` and `ops.get_rows`."""
-        shape, values = self.shape(name, expected), self._read(name)
-        if isinstance(values, Quantized) and values.dtype != "bf16":
-            return Quantized(values.data, values.dtype, shape)
-        return _decoded(values).reshape(shape)
+    def tensor(self, name: str, expected: ShapePattern) -> Tensor:
+        """The same values as a constant, which leaves the host's memory once a device holds it."""
+        return self._constant(name, expected, _decoded)
 
-    def _read(self, name: str) -> NDArray[Any] | Quantized:
+    def matrix(self, name: str, expected: ShapePattern) -> Tensor:
+        """A constant whose quantised blocks stay packed, for `ops.linear` and `ops.get_rows`."""
+        return self._constant(name, expected, _packed)
+
+    def _constant(
+        self, name: str, expected: ShapePattern, convert: Callable[[_Values, Shape], _Values]
+    ) -> Tensor:
+        shape, read = self.shape(name, expected), self.checkpoint.tensors[self.prefix + name].read
+        return from_file(
+            convert(self._read(name), shape), lambda: convert(read(), shape), self.checkpoint.path
+        )
+
+    def _read(self, name: str) -> _Values:
         self._used.add(self.prefix + name)
         values = self.checkpoint.tensors[self.prefix + name].read()
         if not isinstance(values, Quantized) and values.dtype.kind != "f":
@@ -149,12 +161,18 @@ class Weights:
         return FileError(f"{self.checkpoint.path}: {problem}")
 
 
-def _decoded(values: NDArray[Any] | Quantized) -> NDArray[Any]:
-    return values.dequantize() if isinstance(values, Quantized) else values
+def _decoded(values: _Values, shape: Shape) -> NDArray[Any]:
+    return (values.dequantize() if isinstance(values, Quantized) else values).reshape(shape)
+
+
+def _packed(values: _Values, shape: Shape) -> _Values:
+    if isinstance(values, Quantized) and values.dtype != "bf16":
+        return Quantized(values.data, values.dtype, shape)
+    return _decoded(values, shape)
 
 
 def _transposed(tensor: StoredTensor, axes: Sequence[int]) -> NDArray[Any]:
-    return _decoded(tensor.read()).transpose(axes)
+    return _decoded(tensor.read(), tensor.shape).transpose(axes)
 
 
 def _from_ggml(shape: tuple[int, ...], expected: ShapePattern) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ Sizes = int | Sequence[int]
 
 def per_axis(op: str, what: str, value: Sizes, axes: int) -> Shape:
     """One number for all axes, or one for each."""
-    values = integers(op, what, value if np.ndim(value) else [value])
+    values = integers(op, what, [value] if type(value) is int or not np.ndim(value) else value)
     require(len(values) in (1, axes), op, f"{what} needs 1 or {axes} values, not {len(values)}")
     return values * (axes // len(values))
 

@@ -5,109 +5,114 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from typing import TypeVar
 
-from convolt.backends.base import Command, Device, Launch, Place, Upload
+from convolt.backends.base import Device, Launch, Place, Upload
+from convolt.forks import unlocked_after_fork
 from convolt.graph.memory import Lifetime, aligned, plan_memory
-from convolt.graph.view import Storage
+from convolt.graph.view import Role, Storage
+
+Item = TypeVar("Item")
 
 # An entry lasts as long as some program holds its place.
-_resident: weakref.WeakValueDictionary[tuple[Device, Hashable], Place] = weakref.WeakValueDictionary()
-_loading = threading.Lock()
+_resident: MutableMapping[Device, MutableMapping[Hashable, Place]] = weakref.WeakKeyDictionary()
+_loading = unlocked_after_fork(threading.RLock())  # computing a folded constant loads its sources
 
 # Whoever shares one constant keeps its whole buffer. Unrelated networks have small ones in common, such
 # as a bias of zeros, so those lie apart from the weights.
 _SMALL_BYTES = 2**16
-
-
-class _Recipe(NamedTuple):
-    """How a constant comes to be on a device."""
-
-    constant: Storage
-    sources: list[Storage]  # such as weights before packing; they do not stay on the device
-    launches: list[Launch]
-
-    @property
-    def scratch_bytes(self) -> int:
-        return sum(aligned(source.nbytes) for source in self.sources)
+_UPLOAD_BYTES = 2**28
 
 
 class Constants:
-    """Those that `launches` read. `setup` makes the ones that have no data."""
+    """The constants that `launches` read. `setup` makes those that have no data."""
 
     def __init__(self, device: Device, setup: Sequence[Launch], launches: Sequence[Launch]) -> None:
         self._device = device
         self._wanted = _constants_read(launches)
-        makers: dict[Storage, list[Launch]] = defaultdict(list)
+        self._makers: dict[Storage, list[Launch]] = defaultdict(list)
         for launch in setup:
             for view in launch.writes:
-                makers[view.storage].append(launch)
-        self._recipes = {storage.key: _recipe(storage, makers) for storage in self._wanted}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(aligned(recipe.constant.nbytes) for recipe in self._recipes.values())
-
-    @property
-    def scratch_bytes(self) -> int:
-        """The least that loading needs besides."""
-        return max((recipe.scratch_bytes for recipe in self._recipes.values()), default=0)
+                self._makers[view.storage].append(launch)
+        self._distinct = {storage.key: storage for storage in self._wanted}
+        self.nbytes = _total(self._distinct.values())
+        # The least that loading needs besides.
+        self.scratch_bytes = max((_total(_sources(each)) for each in self._distinct.values()), default=0)
 
     def resident(self) -> dict[Hashable, Place]:
-        places = {key: _resident.get((self._device, key)) for key in self._recipes}
-        return {key: place for key, place in places.items() if place is not None}
+        on_device = _resident.setdefault(self._device, weakref.WeakValueDictionary())
+        return {key: place for key in self._distinct if (place := on_device.get(key)) is not None}
 
     def missing_bytes(self) -> int:
-        return self.nbytes - sum(aligned(self._recipes[key].constant.nbytes) for key in self.resident())
+        return self.nbytes - _total(self._distinct[key] for key in self.resident())
 
     def load(self, scratch_bytes: int) -> dict[Storage, Place]:
         """Packs as many at a time as have their sources within `scratch_bytes`, and one at least."""
         with _loading:
             by_key = self.resident()
-            missing = [recipe for key, recipe in self._recipes.items() if key not in by_key]
-            constants = [recipe.constant for recipe in missing]
-            created = _allocate(self._device, (each for each in constants if each.nbytes > _SMALL_BYTES))
-            created |= _allocate(self._device, (each for each in constants if each not in created))
-            for batch in _batches(missing, scratch_bytes):
-                self._fill(batch, created)
-            for storage, place in created.items():
-                by_key[storage.key] = _resident[self._device, storage.key] = place
+            missing = [storage for key, storage in self._distinct.items() if key not in by_key]
+            adopted = _adopted(self._device, missing)
+            missing = [each for each in missing if each not in adopted]
+            created = _allocate(self._device, (each for each in missing if each.nbytes > _SMALL_BYTES))
+            created |= _allocate(self._device, (each for each in missing if each not in created))
+            self._make(created, scratch_bytes)
+            for storage, place in (adopted | created).items():
+                by_key[storage.key] = _resident[self._device][storage.key] = place
             return {storage: by_key[storage.key] for storage in self._wanted}
 
-    def _fill(self, recipes: Sequence[_Recipe], created: dict[Storage, Place]) -> None:
-        places = _allocate(self._device, [source for recipe in recipes for source in recipe.sources])
-        places |= {recipe.constant: created[recipe.constant] for recipe in recipes}
-        commands: list[Command] = [Upload(s.data, place) for s, place in places.items() if s.data is not None]
-        if launches := list(dict.fromkeys(launch for recipe in recipes for launch in recipe.launches)):
-            commands.append(self._device.record(launches, places))
-        self._device.execute(commands)
+    def _make(self, targets: dict[Storage, Place], scratch_bytes: int) -> None:
+        """Uploads or packs each constant into its place."""
+        _upload(self._device, targets)
+        packed = [storage for storage in targets if storage.data is None]
+        for batch in _batches(packed, lambda each: _total(_sources(each)), scratch_bytes):
+            stages = [stage for storage in batch for stage in (*reversed(_sources(storage)), storage)]
+            places = _adopted(self._device, stages) | {storage: targets[storage] for storage in batch}
+            scratch = _allocate(self._device, (stage for stage in stages if stage not in places))
+            _upload(self._device, scratch)
+            launches = list(dict.fromkeys(launch for stage in stages for launch in self._makers[stage]))
+            self._device.execute([self._device.record(launches, places | scratch)])
+            del places, scratch  # before the next batch asks for memory
 
 
 def _constants_read(launches: Iterable[Launch]) -> list[Storage]:
-    return list(
-        dict.fromkeys(view.storage for launch in launches for view in launch.reads if view.is_constant)
-    )
+    storages = dict.fromkeys([view.storage for launch in launches for view in launch.reads])
+    return [storage for storage in storages if storage.role is Role.CONSTANT]
 
 
-def _recipe(constant: Storage, makers: dict[Storage, list[Launch]]) -> _Recipe:
-    sources, launches = [], []
-    for source in _constants_read(makers[constant]):
-        earlier = _recipe(source, makers)
-        sources += [*earlier.sources, source]
-        launches += earlier.launches
-    return _Recipe(constant, sources, launches + makers[constant])
+def _sources(constant: Storage) -> list[Storage]:
+    """What a constant is made from, such as weights before packing. They do not stay on the device."""
+    return [] if constant.source is None else [constant.source, *_sources(constant.source)]
 
 
-def _batches(recipes: Sequence[_Recipe], scratch_bytes: int) -> Iterator[list[_Recipe]]:
-    batch: list[_Recipe] = []
+def _total(storages: Iterable[Storage]) -> int:
+    return sum([aligned(storage.nbytes) for storage in storages])
+
+
+def _adopted(device: Device, storages: Iterable[Storage]) -> dict[Storage, Place]:
+    """Places for the large constants that a device in main memory can use where they lie."""
+    if not device.shares_host_memory:
+        return {}
+    large = (storage for storage in storages if storage.nbytes > _SMALL_BYTES)
+    return {each: Place(device.adopt(each.data.read())) for each in large if each.data is not None}
+
+
+def _upload(device: Device, places: dict[Storage, Place]) -> None:
+    """Sends a few at a time, so that constants which have to be read or computed are not all held at once."""
+    held = [(storage.data, place) for storage, place in places.items() if storage.data is not None]
+    for batch in _batches(held, lambda each: each[0].nbytes, _UPLOAD_BYTES):
+        device.execute([Upload(data.read(), place) for data, place in batch])
+
+
+def _batches(items: Sequence[Item], size: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
+    batch: list[Item] = []
     taken = 0
-    for recipe in recipes:
-        if batch and taken + recipe.scratch_bytes > scratch_bytes:
+    for item in items:
+        if batch and taken + size(item) > most:
             yield batch
             batch, taken = [], 0
-        batch.append(recipe)
-        taken += recipe.scratch_bytes
+        batch.append(item)
+        taken += size(item)
     if batch:
         yield batch
 

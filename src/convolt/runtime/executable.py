@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -44,20 +45,25 @@ class _IndexCheck(NamedTuple):
 
 
 class Executable:
-    """For one call at a time. With a workspace's `pool`, it has no arenas until `attach` lends it some."""
+    """Runs one call at a time. With a workspace's `pool`, it has no arenas until `attach` lends it some."""
 
     def __init__(
-        self, placement: Placement, scheduled: Schedule | None = None, pool: ArrayPool | None = None
+        self,
+        placement: Placement,
+        scheduled: Schedule | None = None,
+        pool: ArrayPool | None = None,
+        constants: Constants | None = None,
     ) -> None:
         self.placement = placement
         self._pool = pool or ArrayPool(placement.device)
         self.schedule = scheduled or schedule(placement)
         self._index_checks = list(_checks_on_inputs(placement))
         # Constants come first: packing them borrows the memory that the arenas then take.
-        self._constants = {
-            device: constants_on(device, self.schedule).load(plan.nbytes)
-            for device, plan in self.schedule.memory.items()
-        }
+        self._constants: dict[Device, dict[Storage, Place]] = {}
+        for device, plan in self.schedule.memory.items():
+            known = constants if device is placement.device else None
+            self._constants[device] = (known or constants_on(device, self.schedule)).load(plan.nbytes)
+        self.constant_buffers = {place.buffer for place in self._constants.get(placement.device, {}).values()}
         self.detach()
         if pool is None:
             self.attach(self._allocate(placement.device))
@@ -83,26 +89,27 @@ class Executable:
         """Lets go of all memory but the constants."""
         self.arenas, self.places, self._recordings = {}, {}, []
 
-    def buffers(self) -> set[Buffer]:
-        """What it holds on the chosen device, besides the arenas."""
-        constants = self._constants.get(self.placement.device, {}).values()
-        return {place.buffer for place in constants}
-
     def _allocate(self, device: Device) -> list[Buffer]:
         return [device.allocate(size) for size in self.schedule.arena_sizes(device)]
 
-    def run(self, arguments: Sequence[Argument], keep: bool = False) -> list[Any]:
-        """Fresh results: `DeviceArray`s with `keep`, else arrays and `Quantized`s."""
+    def run(
+        self, arguments: Sequence[Argument], keep: bool = False, into: Sequence[NDArray[Any] | None] = ()
+    ) -> list[Any]:
+        """Returns fresh results: `DeviceArray`s with `keep`, else arrays and `Quantized`s.
+
+        A result that has an array at its position in `into` is written there. That array is dense, has the
+        result's bytes, and may share memory with an argument if every node is on one device.
+        """
         given = self.checked_inputs(arguments)
         home = self.placement.device
         results: list[Any] = []
         collect: dict[Device, list[Command]] = defaultdict(list)
         send_home: list[Command] = []  # results to keep that a fallback wrote
         arrays = iter(self._pool.take(self.placement.outputs if keep else (), resident_bytes(arguments)))
-        for view in self.placement.outputs:
+        for view, target in itertools.zip_longest(self.placement.outputs, into):
             writer = self.schedule.writer.get(view.storage)  # none for an empty result
             kept = next(arrays, None)
-            data = empty_data(view.shape, view.dtype)
+            data = empty_data(view.shape, view.dtype) if target is None else target
             results.append(kept or host_result(data, view.shape, view.dtype))
             if writer is None:
                 continue
@@ -174,4 +181,4 @@ def _checks_on_inputs(placement: Placement) -> Iterator[_IndexCheck]:
             if storage.role is Role.INPUT:
                 yield check
             elif storage.data is not None:
-                check.verify(storage.data)
+                check.verify(storage.data.read())

@@ -5,21 +5,37 @@ from __future__ import annotations
 import functools
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from convolt.backends.base import Device, Launch, Precision, Refusal, TooLarge
 from convolt.errors import UnsupportedError
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.layout import choose_layouts
 from convolt.graph.lowering import lower
+from convolt.graph.narrowing import narrowable
 from convolt.graph.node import Graph, Node, Op
 from convolt.graph.passes import fold_upsampling, optimise
 from convolt.graph.step import Step
 from convolt.graph.view import Storage, View
+from convolt.runtime.selection import Selections
 
 
-@dataclass(frozen=True)
-class PlacedStep:
+class Declined(UnsupportedError):
+    """`reasons` says why, for each declined node that was in the graph as it was given."""
+
+    def __init__(self, message: str, reasons: Mapping[Node, str]) -> None:
+        super().__init__(message)
+        self.reasons = reasons
+
+    def __reduce__(self) -> tuple[type[UnsupportedError], tuple[object, ...]]:
+        return UnsupportedError, self.args  # nodes cannot go to another process
+
+
+class PlacedStep(NamedTuple):
+    """A step with the device that runs it, and the launches that it takes there."""
+
     step: Step[Op]
     device: Device
     launches: Sequence[Launch]
@@ -44,11 +60,15 @@ class Placement:
     def result_bytes(self) -> int:
         return sum(view.storage.nbytes for view in self.outputs)
 
-    def drop_host_constants(self) -> None:
-        """Once they are on their devices, so that a model is not held twice. It cannot be loaded again."""
-        for placed in self.steps:
-            for view in placed.step.sources:
-                view.storage.data = None
+    @functools.cached_property
+    def choices(self) -> frozenset[str]:
+        """The choices of kernel that its launches stand for."""
+        return frozenset(launch.choice for placed in self.steps for launch in placed.launches)
+
+    def constant_data(self) -> dict[Storage, HostBytes]:
+        """The steps' constant operands, as long as the host has not let go of them."""
+        storages = {view.storage for placed in self.steps for view in placed.step.sources}
+        return {storage: storage.data for storage in storages if storage.data is not None}
 
 
 def place(
@@ -58,45 +78,39 @@ def place(
     fallback: Device | None = None,
     familiar: Set[str] = frozenset(),
 ) -> Placement:
-    """Raises `UnsupportedError` for a node that `device` declines, unless `fallback` takes it."""
+    """Raises `Declined` for the nodes that `device` declines, unless `fallback` takes them."""
+    given = graph
     graph = fold_upsampling(optimise(graph)) if device.folds_upsampling else optimise(graph)
+    narrow = narrowable(graph) if precision == "f16" and device.narrows_activations else set()
+    selections = Selections(precision, familiar)
     declined: dict[Node, Refusal] = {}
 
     def device_of(node: Node) -> Device:
         return fallback if fallback and node in declined else device
 
-    def may_narrow(node: Node) -> bool:
-        return precision == "f16" and device_of(node).narrows_activations
-
     # Moving a node changes its neighbours' layouts, so they are asked again until all accept.
     while True:
-        lowered = lower(graph, choose_layouts(graph, may_narrow), device_of)
+        lowered = lower(graph, choose_layouts(graph, narrow), device_of)
         steps, refused = [], {}
         for node, step in lowered.steps:
-            target = device_of(node)
-            try:
-                launches, why = _select(target, step, precision, familiar), declined.get(node)
-                steps.append(PlacedStep(step, target, launches, str(why or ""), isinstance(why, TooLarge)))
-            except Refusal as refusal:
-                if fallback is None or target is fallback:
-                    before = f" ({device.info.name}: {declined[node]})" if node in declined else ""
-                    raise UnsupportedError(
-                        f"{target.info.name} declines {step.label}: {refusal}{before}"
-                    ) from None
-                refused[node] = refusal.with_traceback(None)
+            target, why = device_of(node), declined.get(node)
+            answer = selections.launches(target, step)
+            if isinstance(answer, Refusal):
+                refused[node] = step, answer
+            else:
+                steps.append(PlacedStep(step, target, answer, str(why or ""), isinstance(why, TooLarge)))
         if not refused:
             return Placement(device, precision, lowered.inputs, lowered.outputs, _with_few_splits(steps))
-        declined |= refused
-
-
-def _select(device: Device, step: Step[Op], precision: Precision, familiar: Set[str]) -> Sequence[Launch]:
-    launches = device.select(step, precision, familiar)
-    largest = max(view.storage.nbytes for launch in launches for view in launch.reads + launch.writes)
-    if largest > device.max_buffer_bytes:
-        raise TooLarge(
-            f"a tensor of {largest} bytes is over the allocation limit of {device.max_buffer_bytes}"
-        )
-    return launches
+        for node, (step, refusal) in refused.items():
+            if fallback is None or device_of(node) is fallback:
+                before = f" ({device.info.name}: {declined[node]})" if node in declined else ""
+                message = f"{device_of(node).info.name} declines {step.label}: {refusal}{before}"
+                reasons = {each.lineage: str(reason) for each, (_, reason) in refused.items()}
+                raise Declined(
+                    message, {n: reasons[n.lineage] for n in given.nodes() if n.lineage in reasons}
+                )
+            declined[node] = refusal
+            narrow.discard(node)
 
 
 def _with_few_splits(steps: list[PlacedStep]) -> tuple[PlacedStep, ...]:

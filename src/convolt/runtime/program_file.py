@@ -14,14 +14,15 @@ import numpy as np
 from convolt.atomic import atomic_file
 from convolt.backends.base import Precision
 from convolt.errors import FileError, UsageError
-from convolt.formats.gguf_file import GGUFFile, read_gguf
+from convolt.formats.checkpoint import Checkpoint
+from convolt.formats.gguf_file import read_gguf, read_gguf_checkpoint
 from convolt.formats.gguf_writer import write_gguf
 from convolt.formats.json_file import parse_json
 from convolt.graph.host_array import HostArray, host_array
-from convolt.graph.node import Graph
-from convolt.graph.stored.nodes import Json, Weights, decode_graph, encode_graph
+from convolt.graph.node import Graph, Node
+from convolt.graph.stored.nodes import ConstantTable, Json, decode_graph, encode_graph
 from convolt.graph.stored.values import decode, encode
-from convolt.graph.tensor import Tensor, node_of
+from convolt.graph.tensor import Tensor, from_file, node_of
 from convolt.graph.trace import TensorType, Trace
 
 ARCHITECTURE = "convolt"
@@ -79,14 +80,14 @@ def describe(signature: Sequence[object]) -> str:
 
 
 def write_program(path: Path, traces: Iterable[tuple[Sequence[object], Trace]], precision: Precision) -> None:
-    weights = Weights()
+    weights = ConstantTable()
     graphs = [
         {"arguments": list(map(_encode_argument, signature)), "returns_tuple": returns_tuple}
         | encode_graph(graph, weights)
         for signature, (graph, returns_tuple) in traces
     ]
     text = json.dumps(graphs, separators=(",", ":"), allow_nan=False)
-    _decode_variants(text, weights.tensors)  # better to fail now than to leave a file that does not load
+    _decode_variants(text, weights.nodes)  # better to fail now than to leave a file that does not load
     metadata: dict[str, str | int] = {
         "general.architecture": ARCHITECTURE,
         "convolt.format_version": FORMAT_VERSION,
@@ -111,7 +112,7 @@ def holds_program(path: Path) -> bool:
 
 
 def read_program(path: Path) -> SavedFunction:
-    file = read_gguf(path)
+    file = read_gguf_checkpoint(path)
     try:
         return _decode_file(file)
     except FileError as error:
@@ -128,7 +129,7 @@ def checksum(text: str, tensors: Mapping[str, HostArray]) -> int:
     return value
 
 
-def _decode_file(file: GGUFFile) -> SavedFunction:
+def _decode_file(file: Checkpoint) -> SavedFunction:
     metadata = file.metadata
     if metadata.get("general.architecture") != ARCHITECTURE:
         raise FileError("this GGUF file is not a saved program")
@@ -137,23 +138,27 @@ def _decode_file(file: GGUFFile) -> SavedFunction:
         raise FileError(
             f"it has format version {version}, and this convolt reads up to {FORMAT_VERSION}; upgrade convolt"
         )
-    # Copied, as shapes are recorded at their first call, by when the file may have changed.
-    mapped = {name: host_array(tensor) for name, tensor in file.tensors.items()}
-    tensors = {name: array._replace(data=np.array(array.data)) for name, array in mapped.items()}
+    tensors = {name: stored.read() for name, stored in file.tensors.items()}
     text = decode(metadata["convolt.graphs"], str)
-    if checksum(text, tensors) != metadata["convolt.crc32"]:
+    if (
+        checksum(text, {name: host_array(each) for name, each in tensors.items()})
+        != metadata["convolt.crc32"]
+    ):
         raise ValueError("its checksum does not match")
-    return SavedFunction(_decode_variants(text, tensors), decode(metadata["convolt.precision"], Precision))
+    nodes = {
+        name: node_of(from_file(each, file.tensors[name].read, file.path)) for name, each in tensors.items()
+    }
+    return SavedFunction(_decode_variants(text, nodes), decode(metadata["convolt.precision"], Precision))
 
 
-def _decode_variants(text: str, tensors: Mapping[str, HostArray]) -> list[Variant]:
+def _decode_variants(text: str, tensors: Mapping[str, Node]) -> list[Variant]:
     variants = [_decode_variant(stored, tensors) for stored in parse_json(text, "the graph")]
     if not variants:
         raise ValueError("it holds no graph")
     return variants
 
 
-def _decode_variant(stored: Json, tensors: Mapping[str, HostArray]) -> Variant:
+def _decode_variant(stored: Json, tensors: Mapping[str, Node]) -> Variant:
     graph, arguments = decode_graph(stored, tensors), stored["arguments"]
     returns_tuple = decode(stored["returns_tuple"], bool)
     if arguments.count("array") != len(graph.inputs) or (len(graph.outputs) > 1 and not returns_tuple):

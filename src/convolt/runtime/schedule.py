@@ -38,17 +38,20 @@ def schedule(placement: Placement, guard: int = 0, keep_inputs: bool = False) ->
     segments = []
     writer: dict[Storage, Device] = {}
     current: dict[Storage, set[Device]] = defaultdict(set)  # who has a storage's latest bytes
-    lifetimes: dict[Device, dict[Storage, Lifetime]] = defaultdict(dict)
+    births: dict[Device, dict[Storage, int]] = defaultdict(dict)
+    deaths: dict[Device, dict[Storage, int]] = defaultdict(dict)
     constants: dict[Device, dict[object, int]] = defaultdict(dict)
     clock = 0
 
     def use(device: Device, storage: Storage) -> None:
-        first = lifetimes[device].get(storage, Lifetime(clock, clock)).first
-        lifetimes[device][storage] = Lifetime(first, clock)
+        births[device].setdefault(storage, clock)
+        deaths[device][storage] = clock
 
     for device, steps in itertools.groupby(placement.steps, lambda placed: placed.device):
-        everything = [launch for placed in steps for launch in placed.launches]
-        launches = [launch for launch in everything if not launch.is_setup]
+        setup: list[Launch] = []
+        launches: list[Launch] = []
+        for launch in (launch for placed in steps for launch in placed.launches):
+            (setup if launch.is_setup else launches).append(launch)
         inputs, imports = [], []
         for storage in dict.fromkeys(view.storage for launch in launches for view in launch.reads):
             if storage.role is Role.CONSTANT:
@@ -68,17 +71,17 @@ def schedule(placement: Placement, guard: int = 0, keep_inputs: bool = False) ->
                     use(device, view.storage)
             for view in launch.writes:
                 writer[view.storage], current[view.storage] = device, {device}
-        setup = tuple(launch for launch in everything if launch.is_setup)
-        segments.append(Segment(device, tuple(inputs), tuple(imports), setup, tuple(launches)))
+        segments.append(Segment(device, tuple(inputs), tuple(imports), tuple(setup), tuple(launches)))
         clock += 1
 
-    for device, lives in lifetimes.items():
-        for storage in lives:
-            if guard or (keep_inputs and storage.role is Role.INPUT):
-                lives[storage] = Lifetime(0, clock)
-            elif storage.role is Role.OUTPUT and writer[storage] is device:
-                use(device, storage)
+    def lifetime(device: Device, storage: Storage) -> Lifetime:
+        if guard or (keep_inputs and storage.role is Role.INPUT):
+            return Lifetime(0, clock)
+        is_result = storage.role is Role.OUTPUT and writer[storage] is device
+        return Lifetime(births[device][storage], clock if is_result else deaths[device][storage])
+
     memory = {
-        device: plan_memory(lives, device.max_buffer_bytes, guard) for device, lives in lifetimes.items()
+        device: plan_memory({each: lifetime(device, each) for each in born}, device.max_buffer_bytes, guard)
+        for device, born in births.items()
     }
     return Schedule(tuple(segments), writer, memory, {d: sum(constants[d].values()) for d in memory})

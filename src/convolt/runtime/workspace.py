@@ -9,44 +9,19 @@ from __future__ import annotations
 import gc
 import itertools
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from convolt.backends.base import Buffer, Device
 from convolt.errors import OutOfMemoryError
+from convolt.forks import unlocked_after_fork
+from convolt.recent import Recent
 from convolt.runtime.device_array import ArrayPool
-from convolt.runtime.executable import Executable, constants_on
-from convolt.runtime.placement import Placement
-from convolt.runtime.schedule import schedule
+from convolt.runtime.executable import Executable
+from convolt.runtime.plan import Footprint, Plan, collector_paused
 from convolt.runtime.sizes import size_text
 
 MAX_RECORDED_SHAPES = 32
-
-
-class Footprint(NamedTuple):
-    """The bytes that one call needs on its device."""
-
-    constants: int
-    working: int  # which first serves to pack the constants
-    arguments: int  # that are `DeviceArray`s
-    results: int  # likewise
-
-    @property
-    def nbytes(self) -> int:
-        return sum(self)
-
-
-class Plan:
-    """What a placement will need, known before anything is allocated."""
-
-    def __init__(self, placement: Placement, argument_bytes: int, keep: bool) -> None:
-        self.placement = placement
-        self.schedule = schedule(placement)
-        self.constants = constants_on(placement.device, self.schedule)
-        working = max(sum(self.schedule.arena_sizes(placement.device)), self.constants.scratch_bytes)
-        results = placement.result_bytes if keep else 0
-        self.footprint = Footprint(self.constants.nbytes, working, argument_bytes, results)
 
 
 class _Recorded(NamedTuple):
@@ -60,36 +35,42 @@ class Workspace:
     def __init__(self, device: Device, limit: int | None = None) -> None:
         self.device = device
         self.limit = limit
-        self.lock = threading.RLock()
-        self._recorded: OrderedDict[Hashable, _Recorded] = OrderedDict()  # the latest last
+        self.lock = unlocked_after_fork(threading.RLock())
+        self._recorded: Recent[Hashable, _Recorded] = Recent(MAX_RECORDED_SHAPES)
         self._arenas: list[Buffer] | None = None
         self._pool = ArrayPool(device)
 
-    def find(self, key: Hashable, argument_bytes: int, keep: bool) -> Executable | None:
-        """A recorded shape, ready to run, unless it has to be admitted for this call."""
+    def find(self, key: Hashable, argument_bytes: int = 0, keep: bool = False) -> Executable | None:
+        """A recorded shape, ready to run, unless it has to be bound anew for this call."""
         if key not in self._recorded or self._arenas is None or not self._reserve(key, argument_bytes, keep):
             return None
-        self._recorded.move_to_end(key)
-        executable = self._recorded[key].executable
+        executable = self._recorded.use(key).executable
         executable.attach(self._arenas)
         return executable
 
-    def admit(self, key: Hashable, plan: Plan) -> Executable:
-        """Loads and records a shape, after letting go of as many others as that takes."""
-        self.require(plan.footprint, _nbytes(_resident(plan) - self._buffers()))
+    @collector_paused()
+    def bind(self, key: Hashable, plan: Plan, argument_bytes: int = 0, keep: bool = False) -> Executable:
+        """Loads and records a plan, after letting go of as many others as that takes. `find` gives it again.
+
+        `argument_bytes` and `keep` reserve room for a call's `DeviceArray`s.
+        """
+        footprint = plan.footprint(argument_bytes, keep)
+        self.require(footprint, _nbytes(_resident(plan) - self._buffers()))
         self._free_arenas()
         self._recorded.pop(key, None)
-        while self._recorded and (len(self._recorded) >= MAX_RECORDED_SHAPES or not self._has_room(plan)):
-            self._recorded.popitem(last=False)
+        while self._recorded and (
+            len(self._recorded) >= MAX_RECORDED_SHAPES or not self._has_room(plan, footprint)
+        ):
+            self._recorded.drop_oldest()
         # A driver may refuse what its budget promised, so a failure is tried again with all else freed.
         for _ in range(2):
             try:
-                return self._load(key, plan)
+                return self._load(key, plan, footprint)
             except OutOfMemoryError as error:
                 cause = str(error)
             self.clear()
             gc.collect()
-        raise self._shortage(plan.footprint, cause)
+        raise self._shortage(footprint, cause)
 
     def require(self, footprint: Footprint, borrowed: int = 0) -> None:
         """Raises unless it would fit alone. Others hold `borrowed` bytes of its constants already."""
@@ -100,9 +81,12 @@ class Workspace:
             raise self._shortage(footprint, f"only {size_text(available)} are free")
 
     def choices(self) -> frozenset[str]:
-        """Of kernels, for the recorded shapes."""
-        steps = (placed for each in self._recorded.values() for placed in each.executable.placement.steps)
-        return frozenset(launch.choice for placed in steps for launch in placed.launches)
+        """The choices of kernel that were made for the recorded shapes."""
+        return frozenset().union(*(each.executable.placement.choices for each in self._recorded.values()))
+
+    def forget(self, key: Hashable) -> None:
+        """Lets go of a shape, and of the constants that no other has."""
+        self._recorded.pop(key, None)
 
     def clear(self) -> None:
         self._free_arenas()
@@ -125,12 +109,13 @@ class Workspace:
         self._pool.allowance = self._array_bytes()
         return True
 
-    def _load(self, key: Hashable, plan: Plan) -> Executable:
-        executable = Executable(plan.placement, plan.schedule, self._pool)
+    def _load(self, key: Hashable, plan: Plan, footprint: Footprint) -> Executable:
+        executable = Executable(plan.placement, plan.schedule, self._pool, plan.constants)
         arenas = [self.device.allocate(size) for size in self._arena_sizes(plan)]
         executable.attach(arenas)
-        self._recorded[key], self._arenas = _Recorded(executable, plan.footprint), arenas
+        self._recorded[key], self._arenas = _Recorded(executable, footprint), arenas
         self._pool.allowance = self._array_bytes()
+        plan.release_host_bytes()
         return executable
 
     def _free_arenas(self) -> None:
@@ -144,13 +129,13 @@ class Workspace:
         sizes = (scheduled.arena_sizes(self.device) for scheduled in schedules)
         return [max(rivals) for rivals in itertools.zip_longest(*sizes, fillvalue=0)]
 
-    def _has_room(self, plan: Plan) -> bool:
-        """Beside the recorded shapes, once their arenas are freed."""
-        arrays = max(self._array_bytes(), plan.footprint.arguments + plan.footprint.results)
-        added = plan.constants.missing_bytes() + max(sum(self._arena_sizes(plan)), plan.footprint.working)
+    def _has_room(self, plan: Plan, footprint: Footprint) -> bool:
+        """Whether the plan fits beside the recorded shapes, once their arenas are freed."""
+        arrays = max(self._array_bytes(), footprint.arguments + footprint.results)
+        added = plan.constants.missing_bytes() + max(sum(self._arena_sizes(plan)), footprint.working)
         held = _nbytes(self._buffers() | _resident(plan))
         within_limit = self.limit is None or held + added + arrays <= self.limit
-        return within_limit and added + arrays - plan.footprint.arguments <= self.device.free_bytes()
+        return within_limit and added + arrays - footprint.arguments <= self.device.free_bytes()
 
     def _array_bytes(self) -> int:
         """What is set aside for one call's `DeviceArray`s."""
@@ -158,7 +143,7 @@ class Workspace:
         return max((each.arguments + each.results for each in footprints), default=0)
 
     def _buffers(self) -> set[Buffer]:
-        constants = (each.executable.buffers() for each in self._recorded.values())
+        constants = (each.executable.constant_buffers for each in self._recorded.values())
         return set(self._arenas or ()).union(self._pool.spare(), *constants)
 
     def _shortage(self, footprint: Footprint, cause: str) -> OutOfMemoryError:

@@ -37,13 +37,9 @@ from convolt.graph.view import View
 
 
 class CpuBuffer(Buffer):
-    def __init__(self, nbytes: int) -> None:
-        try:
-            raw = np.empty(nbytes + ALIGNMENT, np.uint8)
-        except MemoryError:
-            raise OutOfMemoryError(f"the CPU failed to allocate {nbytes} bytes") from None
-        self.nbytes = nbytes
-        self.memory = raw[-raw.ctypes.data % ALIGNMENT :][:nbytes]
+    def __init__(self, memory: NDArray[np.uint8]) -> None:
+        self.nbytes = memory.nbytes
+        self.memory = memory
 
 
 @dataclass
@@ -55,6 +51,7 @@ class CpuDevice(Device):
     max_buffer_bytes = 2**62
     narrows_activations = False
     folds_upsampling = False  # Winograd on the enlarged image saves more
+    shares_host_memory = True
 
     def __init__(self) -> None:
         self.info = cpu_info()
@@ -66,10 +63,17 @@ class CpuDevice(Device):
         return selectors.of(step.op)(step)
 
     def allocate(self, nbytes: int) -> Buffer:
-        return self._ledger.add(CpuBuffer(nbytes))
+        try:
+            raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise OutOfMemoryError(f"the CPU failed to allocate {nbytes} bytes") from None
+        return self.adopt(raw[-raw.ctypes.data % ALIGNMENT :][:nbytes])
+
+    def adopt(self, memory: NDArray[np.uint8]) -> Buffer:
+        return self._ledger.add(CpuBuffer(memory))
 
     def free_bytes(self) -> int:
-        """Other processes can be swapped out, so they do not count."""
+        """The memory of other processes counts as free, as they can be swapped out."""
         return (self.info.memory or self.max_buffer_bytes) - self._ledger.nbytes
 
     def record(self, launches: Sequence[Launch], places: Places, repeats: int = 1) -> Recording:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import cast
@@ -20,9 +19,10 @@ from convolt.backends.gpu.selectors.choosing import Choice
 from convolt.backends.gpu.splitting import select_in_parts
 from convolt.backends.gpu.tuning_file import winners_for
 from convolt.backends.ledger import Ledger
+from convolt.forks import unlocked_after_fork
 from convolt.graph.node import Op
 from convolt.graph.step import Step
-from convolt.graph.view import View
+from convolt.recent import Recent
 
 MAX_CACHED_PIPELINES = 1024  # recordings keep their own alive beyond this
 
@@ -30,7 +30,7 @@ _PipelineKey = tuple[Kernel, tuple[tuple[int, int], ...]]
 
 
 class GpuDevice(Device):
-    """`kernels`, `capabilities` and `pace` can force a variant, or make it act as a lesser GPU."""
+    """A GPU. Given `kernels`, `capabilities` or `pace`, it forces a variant or acts as a lesser one."""
 
     narrows_activations = True
     folds_upsampling = True
@@ -50,9 +50,9 @@ class GpuDevice(Device):
         self.pace = pace or Pace.of(self.info.kind, self.capabilities.cores)
         self.winners = winners_for(self.info)
         self.observer: Callable[[Choice], object] | None = None  # told of each choice of kernel
-        self._pipelines: OrderedDict[_PipelineKey, Pipeline] = OrderedDict()
+        self._pipelines: Recent[_PipelineKey, Pipeline] = Recent(MAX_CACHED_PIPELINES)
         self._ledger = Ledger()
-        self._compiling = threading.Lock()
+        self._compiling = unlocked_after_fork(threading.Lock())
 
     @property
     def is_lost(self) -> bool:
@@ -68,7 +68,7 @@ class GpuDevice(Device):
 
     def compile(self, launches: Sequence[Launch]) -> None:
         """Builds their pipelines ahead of recording, and in parallel."""
-        self._pipelines_for([self._pipeline_key(cast(GpuLaunch, launch)) for launch in launches])
+        self._pipelines_for([self.pipeline_key(cast(GpuLaunch, launch)) for launch in launches])
 
     def allocate(self, nbytes: int) -> Buffer:
         return self._ledger.add(self.host.allocate(nbytes))
@@ -94,39 +94,53 @@ class GpuDevice(Device):
 
     def _dispatches(self, launches: Sequence[Launch], places: Places) -> list[Dispatch]:
         own = cast(Sequence[GpuLaunch], launches)
-        pipelines = self._pipelines_for([self._pipeline_key(launch) for launch in own])
+        # The launches of equal steps share their fields, so all but their addresses is worked out once.
+        kinds = {id(launch.fields): launch for launch in own}
+        pipelines = dict(
+            zip(kinds, self._pipelines_for(list(map(self.pipeline_key, kinds.values()))), strict=True)
+        )
+        numbers = {kind: _packed_numbers(launch) for kind, launch in kinds.items()}
         return [
-            Dispatch(pipeline, _pack_arguments(launch, places), launch.groups, must_wait)
-            for launch, pipeline, must_wait in zip(own, pipelines, waits(own, places), strict=True)
+            Dispatch(
+                pipelines[id(launch.fields)],
+                _with_addresses(numbers[id(launch.fields)], launch, places),
+                launch.groups,
+                must_wait,
+            )
+            for launch, must_wait in zip(own, waits(own, places), strict=True)
         ]
 
-    def _pipeline_key(self, launch: GpuLaunch) -> _PipelineKey:
-        """A constant that the selector leaves out is 0, and one that the variant never reads is dropped."""
+    def pipeline_key(self, launch: GpuLaunch) -> _PipelineKey:
+        """Launches with equal keys share a pipeline. A constant that the selector leaves out is 0."""
         values, ids = {**self.capabilities.constants, **launch.constants}, launch.variant.constants
         return launch.variant, tuple((id_, int(values.get(name, 0))) for name, id_ in ids.items())
 
     def _pipelines_for(self, keys: list[_PipelineKey]) -> list[Pipeline]:
         with self._compiling:
-            missing = [key for key in dict.fromkeys(keys) if key not in self._pipelines]
+            found = {key: self._pipelines.use(key) for key in keys if key in self._pipelines}
+            missing = [key for key in dict.fromkeys(keys) if key not in found]
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 created = pool.map(lambda key: self.host.create_pipeline(key[0], dict(key[1])), missing)
-                self._pipelines.update(zip(missing, created, strict=True))
-            pipelines = [self._pipelines[key] for key in keys]
-            for key in keys:
-                self._pipelines.move_to_end(key)
-            while len(self._pipelines) > MAX_CACHED_PIPELINES:
-                self._pipelines.popitem(last=False)
-            return pipelines
+                for key, pipeline in zip(missing, created, strict=True):
+                    found[key] = self._pipelines[key] = pipeline
+            return [found[key] for key in keys]
 
 
-def _pack_arguments(launch: GpuLaunch, places: Places) -> bytes:
+def _packed_numbers(launch: GpuLaunch) -> bytes:
     packed = bytearray(launch.variant.argument_bytes)
     for path, value in launch.fields.items():
         offset, layout = launch.variant.arguments[path]
-        if isinstance(value, View):
-            place = places[value.storage]
-            value = cast(GpuBuffer, place.buffer).address + place.offset + value.byte_offset
         struct.pack_into(f"<{layout}", packed, offset, *(value if isinstance(value, tuple) else (value,)))
+    return bytes(packed)
+
+
+def _with_addresses(numbers: bytes, launch: GpuLaunch, places: Places) -> bytes:
+    packed, views = bytearray(numbers), launch.reads + launch.writes
+    for path, position in launch.addresses.items():
+        view = views[position]
+        place = places[view.storage]
+        address = cast("GpuBuffer", place.buffer).address + place.offset + view.byte_offset
+        struct.pack_into("<Q", packed, launch.variant.arguments[path][0], address)
     return bytes(packed)
 
 

@@ -25,7 +25,8 @@ GRID_ROW = 1024
 class GpuLaunch(Launch):
     variant: Kernel
     constants: Mapping[str, int]
-    fields: Mapping[str, Any]  # the arguments, by dotted path
+    fields: Mapping[str, Any]  # the arguments that are numbers, by dotted path
+    addresses: Mapping[str, int]  # and the others, each with its view's position in `reads + writes`
     groups: tuple[int, int]
     seconds: float = 0.0  # a pessimistic estimate
 
@@ -84,8 +85,10 @@ def launch(
     Nothing checks limits at run time, so this refuses whatever a grid or a 32-bit index cannot hold.
     """
     fields = dict(_flatten(arguments))
-    views = [value for value in fields.values() if isinstance(value, View)]
-    for view in views:
+    views: dict[str, View] = {
+        path: fields.pop(path) for path in list(fields) if isinstance(fields[path], View)
+    }
+    for view in views.values():
         # NVIDIA reads a negative index as a huge one, and lavapipe does not, so no test run would show it.
         assert view.byte_range[0] == view.byte_offset or not view.size, (
             "a kernel's address must be its operand's lowest"
@@ -100,8 +103,10 @@ def launch(
     if groups > GRID_ROW * MAX_GROUPS_PER_AXIS:
         raise TooLarge(f"{groups} workgroups are more than a grid holds")
     grid = (groups, 1) if groups <= MAX_GROUPS_PER_AXIS else (GRID_ROW, ceil_div(groups, GRID_ROW))
-    reads = tuple(view for view in views if view is not output)
-    return GpuLaunch(kernel.name, reads, (output,), kernel, constants, fields, grid)
+    read = [path for path, view in views.items() if view is not output]
+    addresses = {path: read.index(path) if path in read else len(read) for path in views}
+    reads = tuple(views[path] for path in read)
+    return GpuLaunch(kernel.name, reads, (output,), kernel, constants, fields, addresses, grid)
 
 
 def launch_threads(

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from convolt.errors import UsageError
-from convolt.runtime.program import Program, compile
+from convolt.runtime.compiled_function import split_arguments
+from convolt.runtime.program import Program, compile, compiled_of
 
 
 def from_torch(
@@ -22,6 +23,7 @@ def from_torch(
     from convolt.frontends.pytorch.exporting import ImportedModule
 
     program = compile(ImportedModule(module, example_inputs), device, precision, fallback)
-    program.explain(*example_inputs)  # so that whatever is unsupported is reported now
-    program._remember(*example_inputs)
+    compiled, (signature, _) = compiled_of(program), split_arguments(example_inputs)
+    compiled.plan(signature)  # so that whatever is unsupported is reported now
+    compiled.remember(signature)
     return program

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from convolt.graph.node import Node, Shape
 
 FLOATS = (F32, F16, BF16)
 
+_broadcast = functools.lru_cache(1024)(np.broadcast_shapes)  # networks repeat their shapes
+
 
 def require(condition: bool, op: str, problem: str) -> None:
     if not condition:
@@ -20,7 +23,8 @@ def require(condition: bool, op: str, problem: str) -> None:
 
 def require_floats(op: str, *nodes: Node) -> None:
     for node in nodes:
-        require(node.dtype in FLOATS, op, f"needs f32, f16 or bf16, not {node.dtype}; cast it first")
+        if node.dtype not in FLOATS:
+            raise UsageError(f"{op}: needs f32, f16 or bf16, not {node.dtype}; cast it first")
 
 
 def require_whole_blocks(op: str, shape: Shape, dtype: DType) -> None:
@@ -32,7 +36,7 @@ def require_whole_blocks(op: str, shape: Shape, dtype: DType) -> None:
 
 def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
     try:
-        return np.broadcast_shapes(*shapes)
+        return _broadcast(*shapes)
     except ValueError:
         listed = " and ".join(str(list(shape)) for shape in shapes)
         raise UsageError(f"{op}: shapes {listed} do not broadcast") from None

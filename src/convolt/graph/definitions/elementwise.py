@@ -65,8 +65,11 @@ class Copy(Op):
         return 1
 
 
+_TO_F32 = Copy()
+
+
 def elementwise(x: Node, stage: Stage[Node]) -> Node:
-    operands = (x,) if stage.tensor is None else (x, stage.tensor)
-    require_floats(stage.function, *operands)
-    shape = broadcast_shapes(stage.function, *(node.shape for node in operands))
-    return Node(Copy(), (x,), shape, F32, (stage,))
+    other = stage.tensor or x
+    require_floats(stage.function, x, other)
+    shape = x.shape if other.shape == x.shape else broadcast_shapes(stage.function, x.shape, other.shape)
+    return Node(_TO_F32, (x,), shape, F32, (stage,))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from numpy.typing import NDArray
-
-from convolt.graph.node import Op
+from convolt.formats.dtypes import DType
+from convolt.graph.host_bytes import HostBytes
+from convolt.graph.node import Node, Op, Shape
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,11 @@ class Input(Op):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
-    """`data` is dense and owned by the graph; uint8 blocks for the types that NumPy lacks."""
+    """`data` has the elements, or the blocks, densely in row-major order."""
 
     name = "constant"
-    data: NDArray[Any]
+    data: HostBytes
+
+
+def constant(data: HostBytes, shape: Shape, dtype: DType) -> Node:
+    return Node(Constant(data), (), shape, dtype)

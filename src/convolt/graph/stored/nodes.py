@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from convolt.formats.dtypes import DType
 from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.elementwise import BINARY, UNARY, Copy, elementwise
-from convolt.graph.definitions.leaves import Constant, Input
+from convolt.graph.definitions.leaves import Constant, Input, constant
 from convolt.graph.host_array import HostArray
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.node import Graph, Node, Shape, Stage
 from convolt.graph.stored.checks import check_attributes
 from convolt.graph.stored.names import NAMES, OPS
@@ -25,23 +23,32 @@ _GGML_AXES = 4
 _MAX_ELEMENTS = 1 << 56  # so that sizes in bytes fit 64 bits
 
 
-class Weights:
+class ConstantTable:
     """Collects the constants of several graphs, equal ones once."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, HostArray] = {}
-        self._names: dict[tuple[DType, bytes], str] = {}
+        self.nodes: dict[str, Node] = {}  # the same, as `decode_graph` takes them
+        self._names: dict[tuple[DType, Hashable], str] = {}
 
-    def add(self, array: HostArray) -> str:
-        data, shape, dtype = array
-        name = self._names.setdefault((dtype, hashlib.sha256(data.data).digest()), f"w{len(self._names)}")
-        if len(shape) > _GGML_AXES:
-            shape = (math.prod(shape[: 1 - _GGML_AXES]), *shape[1 - _GGML_AXES :])
-        self.tensors.setdefault(name, HostArray(data, shape or (1,), dtype))
+    def add(self, data: HostBytes, shape: Shape, dtype: DType) -> str:
+        """Returns the name of its tensor."""
+        name = self._names.setdefault((dtype, data.key), f"w{len(self._names)}")
+        if name not in self.tensors:
+            if len(shape) > _GGML_AXES:
+                shape = (math.prod(shape[: 1 - _GGML_AXES]), *shape[1 - _GGML_AXES :])
+            shape, raw = shape or (1,), data.read()
+            array = (
+                raw.view(dtype.numpy).reshape(shape) if dtype.numpy else raw.reshape(dtype.byte_shape(shape))
+            )
+            self.tensors[name], self.nodes[name] = (
+                HostArray(array, shape, dtype),
+                constant(data, shape, dtype),
+            )
         return name
 
 
-def encode_graph(graph: Graph, weights: Weights) -> Json:
+def encode_graph(graph: Graph, weights: ConstantTable) -> Json:
     """The inputs come first, in order, and every other node follows its sources."""
     order = dict.fromkeys([*graph.inputs, *graph.nodes()])
     position = {node: index for index, node in enumerate(order)}
@@ -49,7 +56,7 @@ def encode_graph(graph: Graph, weights: Weights) -> Json:
     return {"nodes": nodes, "outputs": [position[node] for node in graph.outputs]}
 
 
-def decode_graph(stored: Json, tensors: Mapping[str, HostArray]) -> Graph:
+def decode_graph(stored: Json, tensors: Mapping[str, Node]) -> Graph:
     nodes: list[Node] = []
     for entry in stored["nodes"]:
         node = _decode_node(entry, _earlier(nodes, entry.get("inputs", [])), tensors)
@@ -62,12 +69,12 @@ def decode_graph(stored: Json, tensors: Mapping[str, HostArray]) -> Graph:
     return Graph(tuple(node for node in nodes if isinstance(node.op, Input)), tuple(outputs))
 
 
-def _encode_node(node: Node, inputs: list[int], weights: Weights) -> Json:
+def _encode_node(node: Node, inputs: list[int], weights: ConstantTable) -> Json:
     op = node.op
     if isinstance(op, Input):
         return {"op": "input", "shape": encode(node.shape, Shape), "dtype": node.dtype.name}
     if isinstance(op, Constant):
-        name = weights.add(HostArray(op.data, node.shape, node.dtype))
+        name = weights.add(op.data, node.shape, node.dtype)
         return {"op": "constant", "shape": encode(node.shape, Shape), "tensor": name}
     if not node.epilogue:
         return {"op": NAMES[type(op)], "inputs": inputs, "fields": encode(op, type(op))}
@@ -77,7 +84,7 @@ def _encode_node(node: Node, inputs: list[int], weights: Weights) -> Json:
     return {"op": "elementwise", "inputs": inputs, "function": stage.function, **scalar}
 
 
-def _decode_node(entry: Json, inputs: list[Node], tensors: Mapping[str, HostArray]) -> Node:
+def _decode_node(entry: Json, inputs: list[Node], tensors: Mapping[str, Node]) -> Node:
     match entry["op"]:
         case "input":
             return Node(Input(), (), decode(entry["shape"], Shape), decode(entry["dtype"], DType))
@@ -92,12 +99,10 @@ def _decode_node(entry: Json, inputs: list[Node], tensors: Mapping[str, HostArra
     raise Unknown("op", entry["op"])
 
 
-def _decode_constant(tensor: HostArray, shape: Shape) -> Node:
-    dtype = tensor.dtype
-    fits = math.prod(shape) == math.prod(tensor.shape)
+def _decode_constant(tensor: Node, shape: Shape) -> Node:
+    fits = math.prod(shape) == tensor.size
     require(fits, "constant", f"a tensor of {list(tensor.shape)} cannot have the shape {list(shape)}")
-    data = np.reshape(tensor.data, shape if dtype.numpy else dtype.byte_shape(shape))
-    return Node(Constant(data), (), shape, dtype)
+    return Node(tensor.op, (), shape, tensor.dtype)
 
 
 def _decode_elementwise(entry: Json, inputs: list[Node]) -> Node:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from convolt import ops
-from convolt.graph.definitions.leaves import Constant
-from convolt.graph.node import Graph, Node
+from convolt.graph.definitions.leaves import constant
+from convolt.graph.host_bytes import HostBytes
+from convolt.graph.node import Graph
 from convolt.graph.tensor import Tensor
 from convolt.graph.trace import TensorType, trace
 from convolt.harness.ggml_cases.case import Case, Data
@@ -22,7 +23,7 @@ def case_graph(case: Case, weights: Data | None = None) -> Graph:
         tensors = dict(zip(inputs, given, strict=True))
         for each in case.allocations():
             if each.name in weights:
-                tensors[each] = Tensor(Node(Constant(weights[each.name]), (), each.shape, each.dtype))
+                tensors[each] = Tensor(constant(HostBytes.owning(weights[each.name]), each.shape, each.dtype))
         read = [operand for operand in case.operands() if operand.allocation in tensors]
         views = [tensors[operand.allocation][operand.window].permute(operand.axes) for operand in read]
         return case.build(ops, views).reshape(result.shape)

@@ -14,11 +14,12 @@ from convolt.backends.gpu.launch import GpuLaunch
 from convolt.graph.work import work_of
 from convolt.harness.networks.results import Counts, Times
 from convolt.harness.networks.subject import Subject, time_calls
+from convolt.runtime.compiled_function import CompiledFunction, split_arguments
 from convolt.runtime.device_array import DeviceArray, resident_bytes
 from convolt.runtime.devices import open_device
 from convolt.runtime.executable import Executable
 from convolt.runtime.inspection.profile import Profile
-from convolt.runtime.program import Program, _split, compile
+from convolt.runtime.program import compile
 
 
 class Task(NamedTuple):
@@ -45,7 +46,7 @@ class Task(NamedTuple):
         executables: list[Executable] = []
         passing = []  # the bytes of each call's arguments and results
 
-        def watched(program: Program, *arguments: Any) -> Any:
+        def watched(program: CompiledFunction, *arguments: Any) -> Any:
             results = program(*arguments, keep=True)
             executables.append(_executable(program, arguments))
             passing.append(
@@ -60,7 +61,7 @@ class Task(NamedTuple):
         buffers = {place.buffer for each in executables for place in each.places[device].values()}
         pipelines = None
         if isinstance(device, GpuDevice):
-            pipelines = len({device._pipeline_key(each) for each in launches if isinstance(each, GpuLaunch)})
+            pipelines = len({device.pipeline_key(each) for each in launches if isinstance(each, GpuLaunch)})
         return Counts(
             pipelines,
             launches=sum(not launch.is_setup for launch in launches),
@@ -72,7 +73,7 @@ class Task(NamedTuple):
         """A step that repeats is in it once."""
         profiles: dict[Executable, Profile] = {}
 
-        def profiled(program: Program, *arguments: Any) -> Any:
+        def profiled(program: CompiledFunction, *arguments: Any) -> Any:
             if (executable := _executable(program, arguments)) not in profiles:
                 profiles[executable] = program.profile(*arguments)
             return program(*arguments, keep=True)
@@ -100,6 +101,5 @@ class _Loaded:
 _loaded = functools.lru_cache(1)(_Loaded)
 
 
-def _executable(program: Program, arguments: tuple[Any, ...]) -> Executable:
-    with program._workspace.lock:
-        return program._record(_split(arguments)[0], keep=True)
+def _executable(program: CompiledFunction, arguments: tuple[Any, ...]) -> Executable:
+    return program.executable(split_arguments(arguments)[0], keep=True)

@@ -5,32 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
-from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.base import Precision
 from convolt.media.video import as_frames
-from convolt.models.loading import load_model
+from convolt.models.loading import build_model
+from convolt.models.model import Model, ModelTarget, network_of
 from convolt.models.networks import mobile_sam
 from convolt.models.tasks.autoencoder import Autoencoder, Direction
 from convolt.models.tasks.segmenter import Mark, Prompt, Segmenter
+from convolt.models.weights import Weights
 from convolt.runtime.device_array import DeviceArray
-from convolt.runtime.program import Program
 
 Floats = NDArray[np.float32]
 Call = Callable[..., Any]  # takes a program and its arguments, and leaves the results on the device
 
 
 class Runner:
-    """For a model that is one program. A node that its device declines raises `UnsupportedError`."""
+    """Runs a model that is one program. A node that its device declines raises `UnsupportedError`."""
 
     centre: ClassVar[float] = 0  # of the results; an offset would flatter a relative error
 
     def __init__(self, weights: Path, device: str, precision: Precision, x: Floats) -> None:
-        self._model, self._x = load_model(weights, device, precision), x
-        self._program = _without_fallback(self._model._program)
+        self._x = x
+        self._model = self._load(weights, ModelTarget(device, precision, fallback=False))
+        self._program = network_of(self._model)
+
+    def _load(self, weights: Path, target: ModelTarget) -> Model:
+        return build_model(weights, target)
 
     def on_host(self) -> Floats:
         result: Floats = self._program(self._x)
@@ -55,12 +59,15 @@ def prompt_point(side: int) -> NDArray[np.float64]:
 class Segmenting(Runner):
     """From a picture to the logits of all masks. The prompt is embedded beforehand, as the reference's is."""
 
+    _model: Segmenter
+
     def __init__(self, weights: Path, device: str, precision: Precision, x: Floats) -> None:
-        with mock.patch.object(mobile_sam, "IMAGE_SIZE", x.shape[-1]):  # a weight file does not state it
-            super().__init__(weights, device, precision, x)
-        assert isinstance(self._model, Segmenter)
-        self._decoder = _without_fallback(self._model._decoder)
-        self._tokens = self._model._network.embed_prompt(Prompt(prompt_point(x.shape[-1]), [Mark.INSIDE]))
+        super().__init__(weights, device, precision, x)
+        self._decoder = self._model.decoder
+        self._tokens = self._model.network.embed_prompt(Prompt(prompt_point(x.shape[-1]), [Mark.INSIDE]))
+
+    def _load(self, weights: Path, target: ModelTarget) -> Model:
+        return mobile_sam.build(Weights.read(weights), target, size=self._x.shape[-1])
 
     def on_host(self) -> Floats:
         masks: Floats = self._decoder(self._program(self._x, keep=True), self._tokens)[0]
@@ -97,7 +104,7 @@ class Decoding(_Coding):
         return self._model.decode(self._x)
 
     def arrays(self) -> Sequence[Floats]:
-        return self._model._latent_frames(self._x)
+        return self._model.latent_frames(self._x)
 
     def joined(self, results: Sequence[Floats]) -> Floats:
         return np.clip(np.concatenate(results), 0, 1)
@@ -110,12 +117,7 @@ class Encoding(_Coding):
         return self._model.encode(self._x)
 
     def arrays(self) -> Sequence[Floats]:
-        return list(self._model._groups(as_frames(self._x)))
+        return list(self._model.frame_groups(as_frames(self._x)))
 
     def joined(self, results: Sequence[Floats]) -> Floats:
-        return np.concatenate(results, self._model._space.step_axis)
-
-
-def _without_fallback(program: Program) -> Program:
-    program._fallback = False
-    return program
+        return np.concatenate(results, self._model.space.step_axis)

@@ -51,7 +51,7 @@ class Bench:
         return np.asarray(decoded(self._output.array(memory), self._output.dtype), np.float64)
 
     def batch(self, launches: Sequence[Launch]) -> Batch:
-        """With enough repeats to hide the cost of a submit."""
+        """Records the launches with enough repeats to hide the cost of a submit."""
         setup = self._record([launch for launch in launches if launch.is_setup])
         timed = [launch for launch in launches if not launch.is_setup]
         batch = Batch(setup, self._record(timed), 1)
@@ -61,7 +61,7 @@ class Bench:
         return batch
 
     def seconds(self, batch: Batch) -> float:
-        """Of one run."""
+        """The seconds that one run takes."""
         self._device.execute([batch.setup])
         start = time.perf_counter()
         self._device.execute([batch.runs])
@@ -79,7 +79,7 @@ class Bench:
 
 
 def _random_bytes(view: View) -> NDArray[np.uint8]:
-    """For its whole storage."""
+    """Valid random values of the view's type, enough to fill its whole storage."""
     blocks = min(view.storage.nbytes // view.dtype.block_bytes + 1, _DISTINCT_BLOCKS)
     pattern = random_blocks(np.random.default_rng(view.shape), view.dtype, [blocks * view.dtype.block_size])
     return np.resize(pattern, view.storage.nbytes)

@@ -64,7 +64,7 @@ class ScaleAndShift:
     """A batch norm whose statistics have been folded into its weight and bias."""
 
     def __init__(self, weights: Weights, channels: int) -> None:
-        self.scale, self.shift = (weights.array(n, [channels])[:, None, None] for n in ("weight", "bias"))
+        self.scale, self.shift = (weights.tensor(n, [channels])[:, None, None] for n in ("weight", "bias"))
 
     def __call__(self, x: Tensor) -> Tensor:
         return x * self.scale + self.shift
@@ -75,8 +75,8 @@ class DeformableBranch:
         convs = weights[dialect.deformable]
         self.offset = Conv2d(convs[dialect.offset], inputs, 2 * kernel**2, kernel)
         self.modulator = Conv2d(convs[dialect.modulator], inputs, kernel**2, kernel)
-        self.weight = convs[dialect.regular].array("weight", [None, inputs, kernel, kernel])
-        self.outputs, self.padding = len(self.weight), kernel // 2
+        self.weight = convs[dialect.regular].tensor("weight", [None, inputs, kernel, kernel])
+        self.outputs, self.padding = self.weight.shape[0], kernel // 2
         self.norm = (ScaleAndShift if dialect.is_folded else BatchNorm)(weights["bn"], self.outputs)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -153,9 +153,9 @@ class Head:
         self.block = DecoderBlock(
             weights[f"{dialect.block}1"], dialect, inputs + self.reference.outputs, width
         )
-        mix = weights["conv_out1.0"].array("weight", [1, width + self.full_reference.outputs, 1, 1])
+        mix = weights["conv_out1.0"].tensor("weight", [1, width + self.full_reference.outputs, 1, 1])
         self.coarse_mix, self.fine_mix = mix[:, :width], mix[:, width:]
-        self.bias = weights["conv_out1.0"].array("bias", [1])
+        self.bias = weights["conv_out1.0"].tensor("bias", [1])
 
     def __call__(self, x: Tensor, image: Tensor) -> Tensor:
         """The original enlarges, joins and then mixes. Mixing first leaves one channel to enlarge."""

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
 from convolt.models.networks.layers import LayerNorm, Linear
-from convolt.models.tasks.resizing import resized
 from convolt.models.weights import Weights
 
 HEAD_SIZE = 64  # in every published size
@@ -23,27 +18,28 @@ class Embeddings:
     def __init__(self, weights: Weights) -> None:
         projection = weights["patch_embeddings.projection"]
         self.width, _, self.patch, _ = projection.shape("weight", [None, 3, None, None])
-        self.kernel = projection.array("weight", [self.width, 3, self.patch, self.patch])
-        self.bias = projection.array("bias", [self.width])
+        self.kernel = projection.tensor("weight", [self.width, 3, self.patch, self.patch])
+        self.bias = projection.tensor("bias", [self.width])
 
         side = max(math.isqrt(weights.shape("position_embeddings", [1, None, self.width])[1] - 1), 1)
-        positions = weights.array("position_embeddings", [1, 1 + side * side, self.width]).astype(np.float32)
-        self.class_token = weights.array("cls_token", [1, 1, self.width]) + positions[:, :1]
-        self.positions: NDArray[Any] = positions[0, 1:].reshape(side, side, self.width)
+        positions = weights.tensor("position_embeddings", [1, 1 + side * side, self.width])
+        self.class_token = weights.tensor("cls_token", [1, 1, self.width]) + positions[:, :1]
+        self.positions = positions[:, 1:].reshape(1, side, side, self.width).permute(0, 3, 1, 2)
         weights.ignore("mask_token")  # for training
 
     def __call__(self, x: Tensor) -> Tensor:
         patches = ops.conv2d(x, self.kernel, self.bias, stride=self.patch)
-        positions = resized(self.positions, patches.shape[2], patches.shape[3], "cubic")
-        tokens = (patches.permute(0, 2, 3, 1) + positions).reshape(1, -1, self.width)
+        positions = ops.interpolate(self.positions, patches.shape[2:], mode="bicubic").permute(0, 2, 3, 1)
+        # The cast makes the positions dense when they are folded.
+        tokens = (patches.permute(0, 2, 3, 1) + ops.cast(positions, "f32")).reshape(1, -1, self.width)
         return ops.cat([self.class_token, tokens], 1)
 
 
 class Attention:
     def __init__(self, weights: Weights, width: int, heads: int) -> None:
         parts = [weights["attention", name] for name in ("query", "key", "value")]
-        self.weight = np.concatenate([part.array("weight", [width, width]) for part in parts])
-        self.bias = np.concatenate([part.array("bias", [width]) for part in parts])
+        self.weight = ops.cat([part.tensor("weight", [width, width]) for part in parts])
+        self.bias = ops.cat([part.tensor("bias", [width]) for part in parts])
         self.output = Linear(weights["output.dense"], width, width)
         self.heads = heads
 
@@ -57,7 +53,7 @@ class Attention:
 class Layer:
     def __init__(self, weights: Weights, width: int, heads: int, eps: float) -> None:
         self.norm1, self.norm2 = (LayerNorm(weights[name], width, eps) for name in ("norm1", "norm2"))
-        self.scale1, self.scale2 = (weights[f"layer_scale{n}"].array("lambda1", [width]) for n in (1, 2))
+        self.scale1, self.scale2 = (weights[f"layer_scale{n}"].tensor("lambda1", [width]) for n in (1, 2))
         self.attention = Attention(weights["attention"], width, heads)
         self.fc1 = Linear(weights["mlp.fc1"], width)
         self.fc2 = Linear(weights["mlp.fc2"], self.fc1.outputs, width)

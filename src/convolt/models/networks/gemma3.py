@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from convolt import ops
@@ -39,10 +36,10 @@ def build(weights: Weights, target: ModelTarget) -> Model:
 class Projector:
     """Averages `pool` by `pool` neighbouring tokens, normalises them and projects them."""
 
-    def __init__(self, tower: siglip.Tower, pool: int, gain: NDArray[Any], projection: NDArray[Any]) -> None:
+    def __init__(self, tower: siglip.Tower, pool: int, gain: Tensor, projection: Tensor) -> None:
         self.grid, self.eps = tower.grid, tower.spec.eps
         self.pool, self.gain = pool, gain
-        self.weight = projection.T  # both kinds of file keep it as [inputs, outputs]
+        self.weight = projection.transpose(0, 1)  # both kinds of file keep it as [inputs, outputs]
 
     def __call__(self, x: Tensor) -> Tensor:
         width = x.shape[-1]
@@ -64,8 +61,8 @@ def _from_transformers(weights: Weights) -> tuple[siglip.Tower, Projector, Setti
     pool = tower.grid // math.isqrt(count_in(config, "mm_tokens_per_image", 256))
     if not pool:
         raise config.unusable("mm_tokens_per_image")
-    gain = 1 + root.array("multi_modal_projector.mm_soft_emb_norm.weight", [width]).astype(np.float32)
-    projector = Projector(tower, pool, gain, root.array(_PROJECTION, [width, None]))
+    gain = 1 + root.tensor("multi_modal_projector.mm_soft_emb_norm.weight", [width])
+    projector = Projector(tower, pool, gain, root.tensor(_PROJECTION, [width, None]))
     return tower, projector, siglip.processor_settings(weights)
 
 
@@ -90,8 +87,8 @@ def _from_mmproj(weights: Weights) -> tuple[siglip.Tower, Projector, Settings]:
     tower = siglip.Tower(patches, positions, layers, norm, spec, size)
 
     pool = count_in(keys, "clip.vision.projector.scale_factor", 4, dividing=tower.grid)
-    gain = weights.array("mm.soft_emb_norm.weight", [width])  # the converter has added the 1
-    projector = Projector(tower, pool, gain, weights.array("mm.input_projection.weight", [width, None]))
+    gain = weights.tensor("mm.soft_emb_norm.weight", [width])  # the converter has added the 1
+    projector = Projector(tower, pool, gain, weights.tensor("mm.input_projection.weight", [width, None]))
     weights.require_all_used(NAME)
     processor = {key: keys.values.get(f"clip.vision.{key}") for key in ("image_mean", "image_std")}
     return tower, projector, Settings(keys.path, processor)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import numpy as np
+from numpy.typing import NDArray
+
 from convolt import ops
 from convolt.graph.tensor import Tensor
 from convolt.models.weights import Weights
@@ -20,9 +23,9 @@ class Conv2d:
         bias: bool = True,
         groups: int = 1,
     ) -> None:
-        self._weight = weights.array("weight", [outputs, inputs // groups, kernel, kernel])
-        self.outputs = len(self._weight)
-        self._bias = weights.array("bias", [self.outputs]) if bias else None
+        self._weight = weights.tensor("weight", [outputs, inputs // groups, kernel, kernel])
+        self.outputs = self._weight.shape[0]
+        self._bias = weights.tensor("bias", [self.outputs]) if bias else None
         self._stride, self._padding, self._groups = stride, kernel // 2, groups
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -33,8 +36,8 @@ class ConvTranspose2d:
     """Enlarges by `factor`, which is both the kernel's size and its stride."""
 
     def __init__(self, weights: Weights, inputs: int, outputs: int, factor: int) -> None:
-        self._weight = weights.array("weight", [inputs, outputs, factor, factor])
-        self._bias = weights.array("bias", [outputs])
+        self._weight = weights.tensor("weight", [inputs, outputs, factor, factor])
+        self._bias = weights.tensor("bias", [outputs])
         self._factor = factor
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -53,7 +56,7 @@ class BatchNorm:
 
 class LayerNorm:
     def __init__(self, weights: Weights, width: int, eps: float = 1e-5) -> None:
-        self._weight, self._bias = weights.array("weight", [width]), weights.array("bias", [width])
+        self._weight, self._bias = weights.tensor("weight", [width]), weights.tensor("bias", [width])
         self._eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -64,7 +67,13 @@ class Linear:
     def __init__(self, weights: Weights, inputs: int, outputs: int | None = None, bias: bool = True) -> None:
         self._weight = weights.matrix("weight", [outputs, inputs])
         self.outputs = self._weight.shape[0]
-        self._bias = weights.array("bias", [self.outputs]) if bias else None
+        self._bias = weights.tensor("bias", [self.outputs]) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
         return ops.linear(x, self._weight, self._bias)
+
+
+def biases_by_pair(table: Tensor, rows: NDArray[np.integer]) -> Tensor:
+    """`[heads, tokens, tokens]`, from a table `[rows, heads]` and the row of each pair of tokens."""
+    by_head = ops.get_rows(table, rows.reshape(-1)).transpose(0, 1).reshape(-1, *rows.shape)
+    return ops.cast(by_head, "f32")  # makes it dense when it is folded

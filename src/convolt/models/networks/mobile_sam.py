@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.model import Model, ModelTarget
+from convolt.models.model import ModelTarget
 from convolt.models.networks.layers import ConvTranspose2d, LayerNorm, Linear
 from convolt.models.networks.tiny_vit import REDUCTION, LayerNorm2d, TinyViT
 from convolt.models.tasks.segmenter import Mark, Prompt, Segmenter
@@ -34,12 +34,13 @@ def recognises(weights: Weights) -> bool:
     return any("patch_embed.seq.0.c.weight" in weights[encoder] for encoder in ("image_encoder", "enc"))
 
 
-def build(weights: Weights, target: ModelTarget) -> Model:
+def build(weights: Weights, target: ModelTarget, size: int | None = None) -> Segmenter:
+    """No weight file states the `size` of the square that it sees, which is the published one by default."""
     weights = weights.with_pytorch_kernels(
         always=["local_conv"], never=["output_upscaling", "mask_downscaling"]
     )
     weights = weights.renamed(_spelt_out)
-    network = MobileSam(weights)
+    network = MobileSam(weights, size or IMAGE_SIZE)
     weights.require_all_used(NAME)
     return Segmenter(NAME, network, target)
 
@@ -157,8 +158,8 @@ class MaskDecoder:
 
 
 class MobileSam:
-    def __init__(self, weights: Weights) -> None:
-        self.size = IMAGE_SIZE
+    def __init__(self, weights: Weights, size: int) -> None:
+        self.size = size
         self.encoder = TinyViT(weights["image_encoder"])
         width = self.encoder.outputs
         if width % (2 * _HEADS):

@@ -10,18 +10,15 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from pathlib import Path
+from typing import NamedTuple
 
 from convolt import ops
 from convolt.errors import UsageError
-from convolt.formats.checkpoint import Layer
+from convolt.formats.checkpoint import Layer, StoredTensor
 from convolt.formats.dtypes import F32
-from convolt.graph.tensor import Tensor
+from convolt.graph.tensor import Tensor, from_file
 from convolt.graph.trace import TensorType, trace
 from convolt.media.tiling import Geometry
 from convolt.models.model import Model, ModelTarget
@@ -42,7 +39,7 @@ def recognises(weights: Weights) -> bool:
 
 
 def build(weights: Weights, target: ModelTarget) -> Model:
-    layers = list(map(_reading_once, weights.checkpoint.layers))
+    layers = [_loaded(layer, weights.checkpoint.path) for layer in weights.checkpoint.layers]
     try:
         geometry = _measure(layers)
     except UsageError as error:
@@ -50,12 +47,12 @@ def build(weights: Weights, target: ModelTarget) -> Model:
     return Upscaler(_name(layers), lambda x: _run(layers, x)[layers[-1].outputs[0]], geometry, target)
 
 
-def _reading_once(layer: Layer) -> Layer:
-    """Keeps the layer's weights after their first read, so that every input shape gets the same ones."""
-    return replace(layer, weights=[each._replace(read=functools.cache(each.read)) for each in layer.weights])
+def _loaded(layer: Layer[StoredTensor], path: Path) -> Layer[Tensor]:
+    weights = [from_file(stored.read(), stored.read, path) for stored in layer.weights]
+    return Layer(layer.kind, layer.name, layer.inputs, layer.outputs, layer.settings, weights)
 
 
-def _name(layers: Sequence[Layer]) -> str:
+def _name(layers: Sequence[Layer[Tensor]]) -> str:
     kinds = [layer.kind for layer in layers]
     blocks, others = divmod(kinds.count("Concat"), 12)
     if blocks and not others:
@@ -63,7 +60,7 @@ def _name(layers: Sequence[Layer]) -> str:
     return "SRVGG" if "PixelShuffle" in kinds and "Concat" not in kinds else "ncnn network"
 
 
-def _run(layers: Sequence[Layer], image: Tensor) -> dict[str, Tensor]:
+def _run(layers: Sequence[Layer[Tensor]], image: Tensor) -> dict[str, Tensor]:
     """Every blob, by name."""
     if layers[0].kind != "Input" or layers[0].inputs:
         raise UsageError("its first layer is not an Input")
@@ -83,7 +80,7 @@ def _run(layers: Sequence[Layer], image: Tensor) -> dict[str, Tensor]:
     return blobs
 
 
-def _measure(layers: Sequence[Layer]) -> Geometry:
+def _measure(layers: Sequence[Layer[Tensor]]) -> Geometry:
     """Traces the graph on a small picture, which checks it and shows each blob's scale."""
     blobs: dict[str, Tensor] = {}
 
@@ -106,7 +103,7 @@ def _measure(layers: Sequence[Layer]) -> Geometry:
     return geometry_for(scale, math.ceil(reaches[output]), multiple)
 
 
-def _own_reach(layer: Layer) -> int:
+def _own_reach(layer: Layer[Tensor]) -> int:
     """How far from a pixel the layer reads, in its input's pixels."""
     if layer.kind == "Convolution":
         return layer.integer(1) // 2 * layer.integer(2, 1)
@@ -118,24 +115,20 @@ def _require(condition: bool, problem: str) -> None:
         raise UsageError(problem)
 
 
-def _square(layer: Layer, keys: Sequence[int], default: int) -> int:
+def _square(layer: Layer[Tensor], keys: Sequence[int], default: int) -> int:
     """A size that ncnn keeps once for each axis or side; the others default to the first."""
     first = layer.integer(keys[0], default)
     _require(all(layer.integer(key, first) == first for key in keys), "its axes are treated differently")
     return first
 
 
-def _weights(layer: Layer) -> list[NDArray[Any]]:
-    return [np.asarray(stored.read()) for stored in layer.weights]
-
-
-def _convolution(layer: Layer, x: Tensor) -> Tensor:
+def _convolution(layer: Layer[Tensor], x: Tensor) -> Tensor:
     kernel, dilation = _square(layer, (1, 11), 0), _square(layer, (2, 12), 1)
     stride, padding = _square(layer, (3, 13), 1), _square(layer, (4, 14, 15, 16), 0)
     _require(stride == 1 and 2 * padding == (kernel - 1) * dilation, "it changes the picture's size")
-    weight, *bias = _weights(layer)
+    weight, *bias = layer.weights
     shape = (layer.integer(0), x.shape[1], kernel, kernel)
-    _require(kernel > 0 and weight.size == math.prod(shape), f"its weights do not make {list(shape)}")
+    _require(kernel > 0 and weight.shape[0] == math.prod(shape), f"its weights do not make {list(shape)}")
     y = ops.conv2d(x, weight.reshape(shape), bias[0] if bias else None, 1, padding, dilation)
     match layer.integer(9), layer.settings.get(10, ()):
         case 0, _:
@@ -149,21 +142,21 @@ def _convolution(layer: Layer, x: Tensor) -> Tensor:
     raise UsageError(f"its activation {layer.integer(9)} is incomplete or not supported")
 
 
-def _eltwise(layer: Layer, *terms: Tensor) -> Tensor:
+def _eltwise(layer: Layer[Tensor], *terms: Tensor) -> Tensor:
     factors = layer.settings.get(1) or [1.0] * len(terms)
     _require(layer.integer(0) == 1 and len(factors) == len(terms), "only weighted sums are supported")
     scaled = (term if factor == 1 else term * factor for term, factor in zip(terms, factors, strict=True))
     return functools.reduce(operator.add, scaled)
 
 
-def _binary_op(layer: Layer, x: Tensor, other: Tensor | None = None) -> Tensor:
+def _binary_op(layer: Layer[Tensor], x: Tensor, other: Tensor | None = None) -> Tensor:
     _require(layer.integer(0) in _ARITHMETIC, f"its operation {layer.integer(0)} is not supported")
     _require(bool(layer.integer(1)) == (other is None), "it needs either a scalar or a second input")
     result: Tensor = _ARITHMETIC[layer.integer(0)](x, layer.number(2) if other is None else other)
     return result
 
 
-def _interp(layer: Layer, x: Tensor) -> Tensor:
+def _interp(layer: Layer[Tensor], x: Tensor) -> Tensor:
     factors = layer.number(1, 1), layer.number(2, 1)
     _require(layer.integer(0) in _RESIZE_MODES, f"its filter {layer.integer(0)} is not supported")
     _require(all(1 / MAX_SCALE <= factor <= MAX_SCALE for factor in factors), f"it scales by {factors}")
@@ -186,7 +179,7 @@ _KINDS = {
     "Eltwise": _Kind(_eltwise, {0, 1}, _MANY),
     "Interp": _Kind(_interp, {0, 1, 2}),
     "PixelShuffle": _Kind(lambda layer, x: ops.pixel_shuffle(x, layer.integer(0, 1)), {0}),
-    "PReLU": _Kind(lambda layer, x: ops.prelu(x, _weights(layer)[0]), {0}),
+    "PReLU": _Kind(lambda layer, x: ops.prelu(x, layer.weights[0]), {0}),
     "ReLU": _Kind(lambda layer, x: ops.leaky_relu(x, layer.number(0)), {0}),
     "Reorg": _Kind(lambda layer, x: ops.pixel_unshuffle(x, layer.integer(0, 1)), {0}),
     "Split": _Kind(lambda _, x: x),

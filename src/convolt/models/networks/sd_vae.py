@@ -88,7 +88,7 @@ def _names_of(weights: Weights) -> Names | None:
 
 class GroupNorm:
     def __init__(self, weights: Weights, groups: int, channels: int) -> None:
-        self._weight, self._bias = weights.array("weight", [channels]), weights.array("bias", [channels])
+        self._weight, self._bias = weights.tensor("weight", [channels]), weights.tensor("bias", [channels])
         self._groups = groups
         if channels % groups:
             raise weights.error(f"the {channels} channels of {weights.prefix[:-1]!r} make no {groups} groups")
@@ -121,8 +121,8 @@ class Projection:
         stored = weights.checkpoint.tensors.get(weights.prefix + "weight")
         kernel = [channels, channels, 1, 1]
         is_matrix = stored is not None and len(stored.shape) == 2
-        self._weight = weights.array("weight", kernel[:2] if is_matrix else kernel).reshape(kernel)
-        self._bias = weights.array("bias", [channels])
+        self._weight = weights.tensor("weight", kernel[:2] if is_matrix else kernel).reshape(kernel)
+        self._bias = weights.tensor("bias", [channels])
 
     def __call__(self, x: Tensor) -> Tensor:
         return ops.conv2d(x, self._weight, self._bias)
@@ -146,8 +146,8 @@ class AttentionBlock:
 
 class Downsample:
     def __init__(self, weights: Weights, channels: int) -> None:
-        self._weight = weights.array("weight", [channels, channels, 3, 3])
-        self._bias = weights.array("bias", [channels])
+        self._weight = weights.tensor("weight", [channels, channels, 3, 3])
+        self._bias = weights.tensor("bias", [channels])
 
     def __call__(self, x: Tensor) -> Tensor:
         return ops.conv2d(ops.pad(x, (0, 1, 0, 1)), self._weight, self._bias, stride=2)

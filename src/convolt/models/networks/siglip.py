@@ -93,9 +93,9 @@ class Tower:
         self.spec, self.size, self.layers = spec, size, layers
         self.patch = patches.shape("weight", [spec.width, 3, None, None])[3]
         self.grid = size // self.patch  # so400m's 384 pixels leave six over, which it ignores
-        self.kernel = patches.array("weight", [spec.width, 3, self.patch, self.patch])
-        self.bias = patches.array("bias", [spec.width])
-        self.positions = positions.array("weight", [self.grid**2, spec.width])
+        self.kernel = patches.tensor("weight", [spec.width, 3, self.patch, self.patch])
+        self.bias = patches.tensor("bias", [spec.width])
+        self.positions = positions.tensor("weight", [self.grid**2, spec.width])
         self.norm = LayerNorm(norm, spec.width, spec.eps)
 
     def __call__(self, pixels: Tensor) -> Tensor:

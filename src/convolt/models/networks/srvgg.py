@@ -33,7 +33,7 @@ class SRVGG:
         for index in range(0, last, 2):
             conv = Conv2d(body[index], channels)
             channels = conv.outputs
-            self.hidden.append((conv, body[index + 1].array("weight", [channels])))
+            self.hidden.append((conv, body[index + 1].tensor("weight", [channels])))
         outputs = body[last].shape("weight", [None, channels, 3, 3])[0]
         self.scale = max(math.isqrt(outputs // 3), 1)
         self.last = Conv2d(body[last], channels, 3 * self.scale**2)

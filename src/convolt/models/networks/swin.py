@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.networks.layers import LayerNorm, Linear
+from convolt.models.networks.layers import LayerNorm, Linear, biases_by_pair
 from convolt.models.weights import Weights
 
 _PATCH = 4
@@ -53,11 +53,11 @@ class Windows:
 class WindowAttention:
     def __init__(self, weights: Weights, width: int, window: int) -> None:
         span = 2 * window - 1
-        table = weights.array("relative_position_bias_table", [span**2, None])
+        table = weights.tensor("relative_position_bias_table", [span**2, None])
         if width % table.shape[1]:
             raise weights.error(f"{table.shape[1]} heads do not fit tensor {weights.prefix + 'qkv.weight'!r}")
         rows, columns = (a[:, None] - a + window - 1 for a in np.indices((window, window)).reshape(2, -1))
-        self.bias = table.T[:, rows * span + columns]
+        self.bias = biases_by_pair(table, rows * span + columns)
         weights.ignore("relative_position_index")
         self.qkv = Linear(weights["qkv"], width, 3 * width)
         self.proj = Linear(weights["proj"], width, width)
@@ -121,9 +121,9 @@ class Swin:
     """From one image, features `[1, channels, height, width]` at 1/4, 1/8, 1/16 and 1/32 of its size."""
 
     def __init__(self, weights: Weights) -> None:
-        self.patch_weight = weights.array("patch_embed.proj.weight", [None, 3, _PATCH, _PATCH])
-        self.widths = [len(self.patch_weight) << stage for stage in range(_STAGES)]
-        self.patch_bias = weights.array("patch_embed.proj.bias", self.widths[:1])
+        self.patch_weight = weights.tensor("patch_embed.proj.weight", [None, 3, _PATCH, _PATCH])
+        self.widths = [self.patch_weight.shape[0] << stage for stage in range(_STAGES)]
+        self.patch_bias = weights.tensor("patch_embed.proj.bias", self.widths[:1])
         self.patch_norm = LayerNorm(weights["patch_embed.norm"], self.widths[0])
         offsets, _ = weights["layers.0.blocks.0.attn"].shape("relative_position_bias_table", [None, None])
         window = (math.isqrt(offsets) + 1) // 2

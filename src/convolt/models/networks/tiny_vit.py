@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
-from convolt.models.networks.layers import BatchNorm, Conv2d, LayerNorm, Linear
+from convolt.models.networks.layers import BatchNorm, Conv2d, LayerNorm, Linear, biases_by_pair
 from convolt.models.weights import Weights
 
 REDUCTION = 16
@@ -71,14 +69,16 @@ class MBConv:
         return ops.gelu(self.body(x) + x)
 
 
-def _attention_biases(weights: Weights) -> NDArray[Any]:
+def _attention_biases(weights: Weights) -> Tensor:
     """`[heads, tokens, tokens]`. PyTorch's files hold one value for each distance down and across."""
     if (name := "attention_biases_indexed") in weights:
         tokens = math.isqrt(weights.shape(name, [None, None, None])[1]) ** 2
-        return weights.array(name, [None, tokens, tokens])
+        return weights.tensor(name, [None, tokens, tokens])
     window = math.isqrt(weights.shape("attention_biases", [None, None])[1])
     down, across = (abs(at[:, None] - at) for at in np.divmod(np.arange(window**2), window))
-    return weights.array("attention_biases", [None, window**2])[:, down * window + across]
+    return biases_by_pair(
+        weights.tensor("attention_biases", [None, window**2]).transpose(0, 1), down * window + across
+    )
 
 
 class WindowAttention:
@@ -86,7 +86,7 @@ class WindowAttention:
 
     def __init__(self, weights: Weights, channels: int) -> None:
         self.biases = _attention_biases(weights)
-        self.heads, self.window = len(self.biases), math.isqrt(self.biases.shape[1])
+        self.heads, self.window = self.biases.shape[0], math.isqrt(self.biases.shape[1])
         if channels % self.heads:
             raise weights.error(f"{weights.prefix}qkv cannot be shared among {self.heads} heads")
         self.norm = LayerNorm(weights["norm"], channels, 1e-5)

@@ -38,7 +38,7 @@ def build(weights: Weights, target: ModelTarget) -> Model:
     encoder = _encoder_in(weights) or weights
     network = Encoder(encoder, config)
     encoder.require_all_used(NAME)
-    return AudioEmbedder(NAME, network, network.bands, len(network.positions), target)
+    return AudioEmbedder(NAME, network, network.bands, network.positions.shape[0], target)
 
 
 def _encoder_in(weights: Weights) -> Weights | None:
@@ -53,10 +53,14 @@ class Encoder:
     def __init__(self, weights: Weights, config: Settings) -> None:
         width, self.bands, _ = weights.shape("conv1.weight", [None, None, 3])
         self.convs = [
-            (weights[name].array("weight", [width, inputs, 3]), weights[name].array("bias", [width]), stride)
+            (
+                weights[name].tensor("weight", [width, inputs, 3]),
+                weights[name].tensor("bias", [width]),
+                stride,
+            )
             for name, inputs, stride in (("conv1", self.bands, 1), ("conv2", width, 2))
         ]
-        self.positions = weights.array("embed_positions.weight", [None, width])
+        self.positions = weights.tensor("embed_positions.weight", [None, width])
         heads = count_in(config, "encoder_attention_heads", width // _HEAD_SIZE, dividing=width)
         activation = activation_in(config, "activation_function", "gelu")
         spec = LayerSpec(width, heads, activation, _EPS, key_bias=False)

@@ -23,8 +23,8 @@ from convolt.models.tasks.frame_tiles import Floats, FrameTiles, Plane
 from convolt.models.tasks.tile_choice import first_fitting
 from convolt.models.weights import Weights
 from convolt.notices import notices
+from convolt.runtime.compiled_function import Resident
 from convolt.runtime.inspection.profile import Profile
-from convolt.runtime.program import Resident
 
 Direction = Literal["encode", "decode"]
 
@@ -77,7 +77,7 @@ class LatentSpace(NamedTuple):
 
 
 class Autoencoder(Model):
-    """What this class adds to `Model` is for the command, and is not public."""
+    """What this class adds to `Model` is for the command and the harness, and is not public."""
 
     def __init__(
         self, name: str, encoder: Coder, decoder: Coder, space: LatentSpace, target: ModelTarget
@@ -88,15 +88,15 @@ class Autoencoder(Model):
             # Results are computed in this order. Were the cache last, each layer's input would wait for it.
             return *cache.kept, y
 
-        self._space = space
+        self.space = space
         frames, latents = Plane((1, 2), space.pixels), Plane((-2, -1), 1)
         self._tiles = {"encode": FrameTiles(frames, latents), "decode": FrameTiles(latents, frames)}
         super().__init__(name, step, target)
         precision = self.precision  # were `step` to hold the model, only a collection would free its memory
 
     def encode(self, frames: FramesLike) -> Floats:
-        steps = self._coded("encode", self._groups(as_frames(frames)))
-        return np.concatenate(list(steps), self._space.step_axis)
+        steps = self._coded("encode", self.frame_groups(as_frames(frames)))
+        return np.concatenate(list(steps), self.space.step_axis)
 
     def decode(self, latents: ArrayLike, *, progress: Progress | None = None) -> Floats:
         count, *size = self.decoded_shape(latents)
@@ -106,7 +106,7 @@ class Autoencoder(Model):
         return result
 
     def decoded_shape(self, latents: ArrayLike) -> tuple[int, int, int, int]:
-        shape, space = self._checked(latents).shape, self._space
+        shape, space = self._checked(latents).shape, self.space
         count = 1 + (shape[space.step_axis] - 1) * (space.frames or 1)
         return count, shape[-2] * space.pixels, shape[-1] * space.pixels, 3
 
@@ -115,14 +115,14 @@ class Autoencoder(Model):
         report = progress or (lambda done, total: None)
         done, total = 0, self.decoded_shape(latents)[0]
         report(done, total)
-        for frames in self._coded("decode", iter(self._latent_frames(latents))):
+        for frames in self._coded("decode", iter(self.latent_frames(latents))):
             done += len(frames)
             report(done, total)
             yield from np.clip(frames, 0, 1, out=frames)
 
     def profile_step(self, direction: Direction, source: Any) -> Profile:
         """Of the second step if there is one, since all later ones are like it."""
-        inputs = self._groups(as_frames(source)) if direction == "encode" else self._latent_frames(source)
+        inputs = self.frame_groups(as_frames(source)) if direction == "encode" else self.latent_frames(source)
         first = list(islice(inputs, _DISTINCT_STEPS))
         tiling = self._tiling(direction, first)
         *earlier, last = (self._tiles[direction].first_window(x, tiling) for x in first[:2])
@@ -133,7 +133,7 @@ class Autoencoder(Model):
         """The steps' results, from tiles if whole frames do not fit in the device's memory."""
         first = list(islice(inputs, _DISTINCT_STEPS))
         tiling, inputs = self._announced_tiling(direction, first), chain(first, inputs)
-        if self._space.frames is not None:
+        if self.space.frames is not None:
             yield from self._coded_clip(direction, inputs, tiling)
             return
         for x in inputs:
@@ -147,7 +147,7 @@ class Autoencoder(Model):
     def _coded_clip(self, direction: Direction, clip: Iterable[Floats], tiling: Tiling) -> Iterable[Floats]:
         if len(tiling) == 1:
             return self._steps(direction, clip)
-        axis = self._space.step_axis if direction == "encode" else 0
+        axis = self.space.step_axis if direction == "encode" else 0
 
         def code(windows: list[Floats]) -> Floats:
             return np.concatenate(list(self._steps(direction, windows)), axis)
@@ -157,7 +157,7 @@ class Autoencoder(Model):
     def _steps(self, direction: Direction, inputs: Iterable[Floats]) -> Iterator[Floats]:
         cache: list[object] = []
         for x in inputs:
-            if self._space.frames is None:
+            if self.space.frames is None:
                 yield self._run(x, direction)
                 continue
             cache = list(self._program(x, direction, *cache, keep=True))
@@ -174,19 +174,19 @@ class Autoencoder(Model):
         return tiling
 
     def _tiling(self, direction: Direction, first: Sequence[Floats]) -> Tiling:
-        tiles, keep = self._tiles[direction], self._space.frames is not None
+        tiles, keep = self._tiles[direction], self.space.frames is not None
 
         def prepare(tiling: Tiling, whole: bool) -> None:
             cache: list[Resident] = []
             for x in first:
                 window = TensorType(tiles.first_window(x, tiling).shape, F32)
-                cache = self._program._prepare([window, direction, *cache], keep, whole)[:-1]
+                cache = self._program.prepare([window, direction, *cache], keep, whole)[:-1]
 
         return first_fitting(tiles.tilings(first[0]), prepare)
 
-    def _groups(self, pictures: Iterator[Picture]) -> Iterator[Floats]:
+    def frame_groups(self, pictures: Iterator[Picture]) -> Iterator[Floats]:
         """The frames of each latent frame: the first alone. The very last is repeated to fill its group."""
-        first, length = next(pictures), self._space.frames or 1
+        first, length = next(pictures), self.space.frames or 1
         yield self._pixels(first)[None]
         while group := list(islice(pictures, length)):
             for picture in group:
@@ -202,15 +202,15 @@ class Autoencoder(Model):
         """RGB from 0 to 1, with the last row and column repeated up to a whole latent cell."""
         shown = (picture.in_srgb() if picture.profile else picture).over_white()
         rgb = np.broadcast_to(convert(shown.colour, np.float32), (shown.height, shown.width, 3))
-        below, right = (-side % self._space.pixels for side in rgb.shape[:2])
+        below, right = (-side % self.space.pixels for side in rgb.shape[:2])
         return np.pad(rgb, ((0, below), (0, right), (0, 0)), "edge") if below or right else rgb
 
-    def _latent_frames(self, latents: ArrayLike) -> list[Floats]:
-        checked, axis = self._checked(latents), self._space.step_axis
+    def latent_frames(self, latents: ArrayLike) -> list[Floats]:
+        checked, axis = self._checked(latents), self.space.step_axis
         return np.split(checked, checked.shape[axis], axis)
 
     def _checked(self, latents: ArrayLike) -> Floats:
-        given, space = np.asarray(latents), self._space
+        given, space = np.asarray(latents), self.space
         if given.dtype.kind != "f":
             raise UsageError(f"latents are an array of floats, not of {given.dtype}")
         rank = 4 if space.frames is None else 5

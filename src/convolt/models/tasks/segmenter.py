@@ -17,7 +17,6 @@ from convolt.models.model import Model, ModelTarget
 from convolt.models.tasks.resizing import resized
 from convolt.runtime.device_array import DeviceArray
 from convolt.runtime.inspection.profile import Profile
-from convolt.runtime.program import Program
 
 _MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 _STD = np.array([58.395, 57.12, 57.375], np.float32)
@@ -55,12 +54,15 @@ class _Encoded(NamedTuple):
 
 
 class Segmenter(Model):
-    """Keeps the last picture's embedding on the device, so that another prompt runs only the decoder."""
+    """Keeps the last picture's embedding on the device, so that another prompt runs only the decoder.
+
+    What this class adds to `Model` is for the harness, and is not public.
+    """
 
     def __init__(self, name: str, network: Sam, target: ModelTarget) -> None:
         super().__init__(name, network.embed_image, target)
-        self._network = network
-        self._decoder = Program(network.decode, self._program._workspace, self._program._precision, True)
+        self.network = network
+        self.decoder = self._program.beside(network.decode)
         self._last: _Encoded | None = None
 
     def segment(
@@ -71,9 +73,9 @@ class Segmenter(Model):
         exclude: ArrayLike | None = None,
         box: ArrayLike | None = None,
     ) -> NDArray[np.bool_]:
-        picture, size = as_picture(image), self._network.size
+        picture, size = as_picture(image), self.network.size
         prompt = make_prompt(picture, size, points, exclude, box)
-        results = self._decoder(self._embedding(picture), self._network.embed_prompt(prompt))
+        results = self.decoder(self._embedding(picture), self.network.embed_prompt(prompt))
         masks, scores = map(self._finite, results)
         # Mask 0 is trained for clear prompts. One point may mean a part or a whole, which the others offer.
         best = 1 + scores[1:].argmax() if len(prompt.marks) == 1 else 0
@@ -82,15 +84,15 @@ class Segmenter(Model):
         return resized(logits, picture.height, picture.width, "linear") > 0
 
     def explain(self, image: ImageLike) -> str:
-        return f"{super().explain(image)}\n\n{self._decoder.explain(*self._decoder_input())}"
+        return f"{super().explain(image)}\n\n{self.decoder.explain(*self._decoder_input())}"
 
     def profile(self, image: ImageLike) -> Profile:
-        return super().profile(image) + self._decoder.profile(*self._decoder_input())
+        return super().profile(image) + self.decoder.profile(*self._decoder_input())
 
     def _decoder_input(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Of the shapes that one point gives."""
-        points = self._network.embed_prompt(Prompt(np.zeros((1, 2)), [Mark.INSIDE]))
-        return np.zeros(self._network.embedding_shape, np.float32), points
+        points = self.network.embed_prompt(Prompt(np.zeros((1, 2)), [Mark.INSIDE]))
+        return np.zeros(self.network.embedding_shape, np.float32), points
 
     def _embedding(self, picture: Picture) -> DeviceArray:
         last = self._last
@@ -103,7 +105,7 @@ class Segmenter(Model):
         return last.embedding
 
     def _network_input(self, image: ImageLike) -> NDArray[Any]:
-        picture, size = as_picture(image), self._network.size
+        picture, size = as_picture(image), self.network.size
         height, width = _fitted(picture, size)
         seen = Image.fromarray(picture.in_srgb().over_white().colour)
         pixels = np.asarray(seen.resize((width, height), Image.Resampling.BILINEAR)).transpose(2, 0, 1)

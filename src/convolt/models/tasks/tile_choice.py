@@ -10,7 +10,7 @@ from convolt.media.tiling import Tiling
 
 
 def first_fitting(tilings: Iterable[Tiling], prepare: Callable[[Tiling, bool], object]) -> Tiling:
-    """`prepare(tiling, whole)` records the network as `Program._prepare` does, and runs nothing.
+    """`prepare(tiling, whole)` records the network as `CompiledFunction.prepare` does, and runs nothing.
 
     Only the last tiling may leave a tensor to the CPU for its size, and its error is the one raised.
     """

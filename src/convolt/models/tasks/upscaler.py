@@ -127,7 +127,7 @@ class Upscaler(Model):
         return chosen
 
     def _prepare(self, tiling: Tiling, whole: bool) -> None:
-        self._program._prepare([TensorType((*tiling.window_size, 3), F32)], whole=whole)
+        self._program.prepare([TensorType((*tiling.window_size, 3), F32)], whole=whole)
 
     def _network_input(self, image: ImageLike, tile: int | None = None) -> NDArray[Any]:
         picture = as_picture(image)

@@ -87,7 +87,7 @@ def _gpu_flops(device: Device, kernel: Kernel, cores: int) -> float:
         (operands,), (totals,) = launch.reads, launch.writes
         places, results = _allocated(device, launch), np.zeros(totals.shape, np.float32)
         assert operands.storage.data is not None
-        device.execute([Upload(operands.storage.data, places[operands.storage])])
+        device.execute([Upload(operands.storage.data.read(), places[operands.storage])])
         device.execute([Upload(results, places[totals.storage])])  # over what an earlier trial left
 
         def is_right() -> bool:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from convolt.backends.base import Device, Download, Launch, Place, Places, Precision, Refusal, Upload
 from convolt.errors import Error, UsageError
 from convolt.formats.quantized import Quantized
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.view import Storage, View
 from convolt.runtime.device_array import empty_data, host_result
 from convolt.runtime.devices import open_device
@@ -27,6 +28,7 @@ LIMITS: dict[Precision, float] = {"f32": 1e-7, "f16": 1e-4}
 OUTLIERS: dict[Precision, float] = {"f32": 0.01, "f16": 0.1}
 
 Memory = Mapping[Storage, NDArray[np.uint8]]
+HostConstants = Mapping[Storage, HostBytes]
 
 current_check: ContextVar[Check | None] = ContextVar("current_check", default=None)
 
@@ -60,12 +62,12 @@ class Check:
         self._shapes.add(shape)
         return is_new
 
-    def run(self, executable: Executable, arguments: Sequence[Argument]) -> None:
-        """Raises at the first node that departs. The placement must still hold its constants."""
+    def run(self, executable: Executable, arguments: Sequence[Argument], constants: HostConstants) -> None:
+        """Raises at the first node that departs. The device may hold the `constants` only in packed form."""
         placement = executable.placement
         for number, placed in enumerate(_in_turn(executable, arguments), 1):
             places = executable.places[placed.device]
-            reference = _reference(placed, places, placement.precision)
+            reference = _reference(placed, places, constants, placement.precision)
             launches = [launch for launch in placed.launches if not launch.is_setup]
             placed.device.execute([placed.device.record(launches, places)])
             if reference is None:
@@ -103,7 +105,9 @@ def _in_turn(executable: Executable, arguments: Sequence[Argument]) -> Iterator[
         yield from steps
 
 
-def _reference(placed: PlacedStep, places: Places, precision: Precision) -> NDArray[Any] | None:
+def _reference(
+    placed: PlacedStep, places: Places, constants: HostConstants, precision: Precision
+) -> NDArray[Any] | None:
     """The CPU's result, or None for a step that only one of the two devices takes."""
     if placed.reason:
         return None
@@ -113,7 +117,9 @@ def _reference(placed: PlacedStep, places: Places, precision: Precision) -> NDAr
     except Refusal:
         return None
     operands = {
-        storage: _download(placed.device, places, storage) if storage.data is None else storage.data
+        storage: constants[storage].read()
+        if storage in constants
+        else _download(placed.device, places, storage)
         for storage in {view.storage for view in step.sources if view.size}
     }
     return _values(step.output, _run(cpu, launches, operands, step.output.storage))
@@ -122,8 +128,10 @@ def _reference(placed: PlacedStep, places: Places, precision: Precision) -> NDAr
 def _run(device: Device, launches: Sequence[Launch], operands: Memory, result: Storage) -> NDArray[np.uint8]:
     storages = {view.storage for launch in launches for view in launch.reads + launch.writes}
     places = {storage: Place(device.allocate(storage.nbytes)) for storage in storages}
-    contents = ((operands.get(storage, storage.data), place) for storage, place in places.items())
-    device.execute([Upload(data, place) for data, place in contents if data is not None])
+    contents = {storage: storage.data.read() for storage in storages if storage.data} | dict(operands)
+    device.execute(
+        [Upload(contents[storage], place) for storage, place in places.items() if storage in contents]
+    )
     device.execute([device.record(launches, places)])
     return _download(device, places, result)
 

@@ -70,15 +70,15 @@ class Stopwatch:
     """Times a graph whose inputs are resident and whose weights are packed. It must have no fallback."""
 
     def __init__(self, placement: Placement, arguments: Sequence[NDArray[Any]]) -> None:
-        self._executable = Executable(placement, schedule(placement, keep_inputs=True))
-        self.outputs = self._executable.run(arguments)
+        self.executable = Executable(placement, schedule(placement, keep_inputs=True))
+        self.outputs = self.executable.run(arguments)
 
     def repeated(self, repeats: int) -> Callable[[], float]:
         """A function that runs the graph `repeats` times in one submit, each run waiting for the one
         before, and returns the wall-clock seconds for all of them."""
-        (segment,) = self._executable.schedule.segments
+        (segment,) = self.executable.schedule.segments
         device = segment.device
-        recording = device.record(segment.launches, self._executable.places[device], repeats)
+        recording = device.record(segment.launches, self.executable.places[device], repeats)
 
         def run() -> float:
             start = time.perf_counter()

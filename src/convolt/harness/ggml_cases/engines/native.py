@@ -17,7 +17,8 @@ from convolt.harness.stored_values import decoded
 from convolt.harness.timing import Repeater
 from convolt.runtime.devices import open_device
 from convolt.runtime.inspection.measure import Stopwatch, run_guarded
-from convolt.runtime.placement import Placement, place
+from convolt.runtime.placement import Placement
+from convolt.runtime.plan import plan_graph
 
 
 class NativeEngine(Engine):
@@ -50,7 +51,7 @@ class NativeEngine(Engine):
         return self._place(problem.case, weights, precision), inputs
 
     def _place(self, case: Case, weights: Data, precision: Precision | None) -> Placement:
-        return place(case_graph(case, weights), self._device, precision or "f32")
+        return plan_graph(case_graph(case, weights), self._device, precision or "f32").placement
 
 
 def _values(output: Any, case: Case) -> Array:

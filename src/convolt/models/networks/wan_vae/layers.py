@@ -23,9 +23,9 @@ class Conv:
     """Keeps the height and width, and pads no frames. A kernel of two sizes applies to each frame."""
 
     def __init__(self, weights: Weights, inputs: int, outputs: int | None, kernel: tuple[int, ...]) -> None:
-        self.bias = weights.array("bias", [outputs])
-        self.outputs = len(self.bias)
-        weight = weights.array("weight", [self.outputs, inputs, *kernel])
+        self.bias = weights.tensor("bias", [outputs])
+        self.outputs = self.bias.shape[0]
+        weight = weights.tensor("weight", [self.outputs, inputs, *kernel])
         self.weight = weight if len(kernel) == 3 else weight[:, :, None]
         self.padding = (0, kernel[-2] // 2, kernel[-1] // 2)
 
@@ -58,7 +58,7 @@ class RmsNorm:
     """Over the channels, which it leaves last."""
 
     def __init__(self, weights: Weights, channels: int, axes: int = 3) -> None:
-        self._gamma = weights.array("gamma", [channels, *[1] * axes]).reshape(channels)
+        self._gamma = weights.tensor("gamma", [channels, *[1] * axes]).reshape(channels)
         self._eps = 1e-24 / channels  # the original divides by a length of at least 1e-12
 
     def __call__(self, x: Tensor) -> Tensor:

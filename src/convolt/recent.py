@@ -1,4 +1,4 @@
-"""A mapping that stays small."""
+"""A mapping that forgets what was used longest ago."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ Value = TypeVar("Value")
 
 
 class Recent(OrderedDict[Key, Value]):
-    """Keeps the `size` entries that were set last."""
+    """Keeps the `size` entries that were set or used last, the latest at the end."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -20,4 +20,12 @@ class Recent(OrderedDict[Key, Value]):
         super().__setitem__(key, value)
         self.move_to_end(key)
         if len(self) > self._size:
-            self.popitem(last=False)
+            self.drop_oldest()
+
+    def use(self, key: Key) -> Value:
+        """Returns the entry, which then counts as the latest."""
+        self.move_to_end(key)
+        return self[key]
+
+    def drop_oldest(self) -> None:
+        self.popitem(last=False)

@@ -1,0 +1,82 @@
+"""Selects each kind of step once. A network repeats a few layers, and selection is what planning costs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence, Set
+from typing import NamedTuple
+
+from convolt.backends.base import Device, Launch, Precision, Refusal, TooLarge
+from convolt.graph.node import Op
+from convolt.graph.step import Step
+from convolt.graph.view import Storage, View
+
+
+class _Selected(NamedTuple):
+    """The launches of the first step of a kind, and that step's storages."""
+
+    operands: Sequence[Storage]
+    launches: Sequence[Launch]
+
+
+class Selections:
+    """Remembers what devices answered. Steps are of a kind if they differ in nothing but their storages."""
+
+    def __init__(self, precision: Precision, familiar: Set[str]) -> None:
+        self._precision = precision
+        self._familiar = familiar
+        self._answers: dict[Hashable, _Selected | Refusal] = {}
+
+    def launches(self, device: Device, step: Step[Op]) -> Sequence[Launch] | Refusal:
+        views = (step.output, *step.sources)
+        operands = [view.storage for view in views]
+        if (largest := max([storage.nbytes for storage in operands])) > device.max_buffer_bytes:
+            return _too_large(largest, device)
+        kind = (
+            device,
+            repr(step.op),  # which unlike equality tells -0.0 from 0.0
+            *[(stage.function, stage.tensor is None and repr(stage.operand)) for stage in step.epilogue],
+            *[(view.geometry, view.is_constant, operands.index(view.storage)) for view in views],
+        )
+        answer = self._answers.get(kind)
+        if answer is None:
+            answer = self._answers[kind] = self._select(device, step, operands)
+            return answer if isinstance(answer, Refusal) else answer.launches
+        return answer if isinstance(answer, Refusal) else _repeated(answer, operands)
+
+    def _select(self, device: Device, step: Step[Op], operands: Sequence[Storage]) -> _Selected | Refusal:
+        try:
+            launches = device.select(step, self._precision, self._familiar)
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+        largest = max(view.storage.nbytes for launch in launches for view in launch.reads + launch.writes)
+        return (
+            _Selected(operands, launches)
+            if largest <= device.max_buffer_bytes
+            else _too_large(largest, device)
+        )
+
+
+def _too_large(nbytes: int, device: Device) -> TooLarge:
+    return TooLarge(f"a tensor of {nbytes} bytes is over the allocation limit of {device.max_buffer_bytes}")
+
+
+def _repeated(first: _Selected, operands: Sequence[Storage]) -> list[Launch]:
+    """The same launches on other operands, with scratch memory and packed weights of their own."""
+    counterparts = dict(zip(first.operands, operands, strict=True))
+
+    def moved(view: View) -> View:
+        return view.moved_to(counterparts.get(view.storage) or _counterpart(view.storage, counterparts))
+
+    return [
+        launch.with_views(tuple(map(moved, launch.reads)), tuple(map(moved, launch.writes)))
+        for launch in first.launches
+    ]
+
+
+def _counterpart(storage: Storage, known: dict[Storage, Storage]) -> Storage:
+    if storage not in known:
+        if storage.source is not None:
+            known[storage] = _counterpart(storage.source, known).derived(storage.recipe, storage.nbytes)
+        else:  # a table that the selector made serves every step of the kind
+            known[storage] = Storage(storage.nbytes) if storage.data is None else storage
+    return known[storage]
