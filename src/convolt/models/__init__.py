@@ -1,1 +1,1 @@
-"""Networks over `convolt.ops`, and loading them from the files that people have."""
+"""Defines networks over `convolt.ops`, and loads them from the files that people have."""

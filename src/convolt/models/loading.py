@@ -1,4 +1,4 @@
-"""`convolt.load`."""
+"""Implements `convolt.load`, which turns a weight file into a model and a saved one into a program."""
 
 from __future__ import annotations
 

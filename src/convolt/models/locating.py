@@ -1,4 +1,4 @@
-"""From a hub id, folder or file name to a weight file on disk."""
+"""Finds the weight file on disk that a hub id, a folder or a file name stands for."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FILE_SUFFIXES = {*READERS, ".json", ".onnx"}
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
-    """A file or folder that exists comes before a hub id of the same name."""
+    """Returns the weight file of a source. An existing file or folder wins over a hub id of its name."""
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise UsageError(f"a model is a hub id, a folder or a file, not {source!r}")
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
@@ -70,14 +70,17 @@ def _from_hub(repository: str) -> Path:
 
 
 def needed_shards(index: Path) -> list[str]:
-    """Most shards of a vision-language model hold only its language model, which convolt does not run."""
+    """Names the shards to load. Those with only a vision-language model's language part are left out."""
     files = shard_names(index)
     vision = {file for name, file in files.items() if _VISION_PARTS.intersection(name.split("."))}
     return sorted(vision or set(files.values()))
 
 
 def _hub_file(repository: str, name: str) -> Path | None:
-    """None if the repository has no such file. Once the cache knows either way, the hub is not asked."""
+    """Fetches a file from the hub, or returns None if the repository has no such file.
+
+    Once the cache knows either way, the hub is not asked.
+    """
     from huggingface_hub import (
         errors,
         get_hf_file_metadata,

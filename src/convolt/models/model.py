@@ -1,4 +1,4 @@
-"""What `convolt.load` returns."""
+"""Defines `Model`, which `convolt.load` returns, with a method for each task."""
 
 from __future__ import annotations
 
@@ -72,11 +72,11 @@ class Model(ABC):
         return self._program.precision
 
     def classify(self, image: ImageLike, *, top: int = 5) -> list[Prediction]:
-        """The `top` likeliest labels, the likeliest first."""
+        """Returns the `top` likeliest labels, the likeliest first."""
         raise self._cannot("classify")
 
     def logits(self, image: ImageLike) -> NDArray[np.float32]:
-        """A classifier's raw score for each class."""
+        """Returns a classifier's raw score for each class."""
         raise self._cannot("classify")
 
     def upscale(
@@ -87,14 +87,17 @@ class Model(ABC):
         tile: int | None = None,
         progress: Progress | None = None,
     ) -> NDArray[Any]:
-        """The enlarged picture, with the type and channels that it had. A `scale` other than the network's
-        own resizes its result. `progress` is called with the number of tiles done and their total."""
+        """Returns the enlarged picture, with the type and channels that it had.
+
+        A `scale` other than the network's own resizes its result. `progress` is called with the number of
+        tiles done and their total.
+        """
         raise self._cannot("upscale")
 
     def embed(
         self, source: ImageLike | AudioLike, *, projector: bool = True, short_context: bool = False
     ) -> NDArray[np.float32]:
-        """`[tokens, width]` for an image, or for audio: a path or a pair `(samples, sample rate)`.
+        """Returns `[tokens, width]` for an image, or for audio: a path or a pair `(samples, sample rate)`.
 
         Without `projector`, Gemma-3 gives its tower's tokens. With `short_context`, Whisper encodes the
         audio's own length, not padded to 30 seconds.
@@ -102,7 +105,7 @@ class Model(ABC):
         raise self._cannot("embed")
 
     def depth(self, image: ImageLike) -> NDArray[np.float32]:
-        """`[height, width]`: relative inverse depth, so nearer is larger. A metric model gives metres."""
+        """Returns relative inverse depth `[height, width]`, so nearer is larger, or else metres if metric."""
         raise self._cannot("estimate depth")
 
     def segment(
@@ -113,30 +116,37 @@ class Model(ABC):
         exclude: ArrayLike | None = None,
         box: ArrayLike | None = None,
     ) -> NDArray[np.bool_]:
-        """The mask `[height, width]` of the object that has the `points` `(x, y)`, lacks those in `exclude`
-        and lies in the `box` `(left, top, right, bottom)`. The same image again is not encoded again."""
+        """Returns the mask `[height, width]` of one object.
+
+        The object has the `points` `(x, y)`, lacks those in `exclude`, and lies in the `box` `(left, top,
+        right, bottom)`. The same image again is not encoded again.
+        """
         raise self._cannot("segment")
 
     def encode(self, frames: FramesLike) -> NDArray[np.float32]:
-        """A VAE's latents, unscaled, of an image, of several, or of a video or folder given by its path."""
+        """Returns a VAE's unscaled latents for an image, several, or the path of a video or folder."""
         raise self._cannot("encode")
 
     def decode(self, latents: ArrayLike, *, progress: Progress | None = None) -> NDArray[np.float32]:
-        """`[frames, height, width, 3]`, RGB from 0 to 1. `progress` is called with the number of frames done
-        and their total."""
+        """Returns the frames `[frames, height, width, 3]` of some latents, as RGB from 0 to 1.
+
+        `progress` is called with the number of frames done and their total.
+        """
         raise self._cannot("decode")
 
     def matte(self, image: ImageLike, *, size: int | None = None) -> NDArray[Any]:
-        """The picture with alpha as its last channel, which makes the background transparent. The network
-        sees it squeezed to `size` pixels a side."""
+        """Returns the picture with alpha as its last channel, which makes the background transparent.
+
+        The network sees it squeezed to `size` pixels a side.
+        """
         raise self._cannot("matte")
 
     def explain(self, image: ImageLike) -> str:
-        """As `Program.explain`, for one run of the network on this image."""
+        """Returns the table of `Program.explain` for one run of the network on this image."""
         return self._program.explain(self._network_input(image))
 
     def profile(self, image: ImageLike) -> Profile:
-        """As `Program.profile`, for one run of the network on this image."""
+        """Profiles one run of the network on this image, as `Program.profile` does."""
         return self._program.profile(self._network_input(image))
 
     def __repr__(self) -> str:
@@ -146,7 +156,7 @@ class Model(ABC):
     def _network_input(self, image: ImageLike) -> NDArray[Any]: ...
 
     def _run(self, *arguments: Any) -> NDArray[np.float32]:
-        """The network's last result. If it overflows at f16, the model goes on at f32."""
+        """Runs the network and returns its last result. After an overflow at f16, the model uses f32."""
         program = self._program  # which another thread may replace meanwhile
         result = _last(program(*arguments))
         if program.precision == "f32":
@@ -183,7 +193,7 @@ class Model(ABC):
 
 
 def network_of(model: Model) -> CompiledFunction:
-    """The model's network, without the steps that prepare its inputs and finish its results."""
+    """Returns the model's network, without the work that prepares its inputs and finishes its results."""
     return model._program
 
 

@@ -22,7 +22,10 @@ _MAX_RESIZED_PIXELS = 2**25
 
 
 class ConvNextPreprocessor:
-    """transformers' ConvNextImageProcessor, which its ResNets use. Without a file, as microsoft/resnet-50."""
+    """Prepares pictures as transformers' ConvNextImageProcessor does for its ResNets.
+
+    Without a settings file, it does as microsoft/resnet-50 does.
+    """
 
     def __init__(self, settings: Settings) -> None:
         for key in "image_processor_type", "feature_extractor_type":
@@ -45,7 +48,7 @@ class ConvNextPreprocessor:
         self._normalise = Normaliser(settings, mean, std)
 
     def __call__(self, picture: Picture) -> NDArray[np.float32]:
-        """`[1, 3, size, size]`, from the picture as a viewer shows it."""
+        """Returns the input `[1, 3, size, size]`, made from the picture as a viewer shows it."""
         return self._normalise(self._square(Image.fromarray(picture.in_srgb().over_white().colour)))
 
     def _square(self, image: Image.Image) -> Image.Image:
@@ -64,7 +67,7 @@ class ConvNextPreprocessor:
 
 
 class SquarePreprocessor:
-    """transformers' SiglipImageProcessor and Gemma3ImageProcessor, which squeeze a picture into a square."""
+    """Squeezes a picture into a square, as transformers' SiglipImageProcessor and Gemma3ImageProcessor do."""
 
     def __init__(self, settings: Settings, size: int, default_filter: Image.Resampling) -> None:
         square = {"height": size, "width": size}
@@ -76,13 +79,13 @@ class SquarePreprocessor:
         self._normalise = Normaliser(settings, _HALF, _HALF)
 
     def __call__(self, picture: Picture) -> NDArray[np.float32]:
-        """`[1, 3, size, size]`, from the picture as a viewer shows it."""
+        """Returns the input `[1, 3, size, size]`, made from the picture as a viewer shows it."""
         image = Image.fromarray(picture.in_srgb().over_white().colour)
         return self._normalise(image.resize((self._size, self._size), self._filter))
 
 
 class DptPreprocessor:
-    """transformers' DPTImageProcessor. Without a file, as Depth-Anything sets it up."""
+    """Prepares pictures as transformers' DPTImageProcessor does, by default as Depth-Anything sets it up."""
 
     SIZE = 518
 
@@ -108,7 +111,7 @@ class DptPreprocessor:
         self._normalise = Normaliser(settings, mean, std)
 
     def __call__(self, picture: Picture) -> NDArray[np.float32]:
-        """`[1, 3, height, width]`, from the picture as a viewer shows it."""
+        """Returns the input `[1, 3, height, width]`, made from the picture as a viewer shows it."""
         image = Image.fromarray(picture.in_srgb().over_white().colour)
         scales = [wanted / side for wanted, side in zip(self._sides, image.size, strict=True)]
         if self._keeps_shape:
@@ -125,7 +128,10 @@ class DptPreprocessor:
 
 
 class Normaliser:
-    """The last steps of transformers' processors. `mean` and `std` are for settings that name none."""
+    """Rescales and normalises pixels as transformers does.
+
+    `mean` and `std` serve if the settings have none.
+    """
 
     def __init__(self, settings: Settings, mean: list[float], std: list[float]) -> None:
         rescales, normalises = settings.get("do_rescale", True), settings.get("do_normalize", True)

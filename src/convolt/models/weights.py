@@ -1,4 +1,4 @@
-"""The handle through which a network reads its weights and settings."""
+"""Defines the handle through which a network reads its weights and settings."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Weights:
         return Settings(self.checkpoint.path, self.checkpoint.metadata)
 
     def renamed(self, rename: Callable[[str], str]) -> Weights:
-        """The tensors under this prefix, by other names."""
+        """Returns the tensors under this prefix, with the names that `rename` gives them."""
         stored = self.checkpoint.tensors
         tensors = {rename(name.removeprefix(self.prefix)): stored[name] for name in self.names()}
         return Weights(replace(self.checkpoint, tensors=tensors))
@@ -85,7 +85,7 @@ class Weights:
         return [name for name in self.checkpoint.tensors if name.startswith(self.prefix)]
 
     def numbered(self) -> list[Weights]:
-        """The children 0, 1, 2 and so on, up to the first that has no tensors."""
+        """Lists the children 0, 1, 2 and so on, up to the first that has no tensors."""
         children = {name.removeprefix(self.prefix).partition(".")[0] for name in self.names()}
         length = next(index for index in count() if str(index) not in children)
         return [self[index] for index in range(length)]
@@ -104,16 +104,16 @@ class Weights:
         return shape
 
     def array(self, name: str, expected: ShapePattern) -> NDArray[Any]:
-        """The values, decoded if they are quantised, for the little that a network computes on the host."""
+        """Reads a tensor's decoded values, for the little that a network computes on the host."""
         shape = self.shape(name, expected)
         return _decoded(self._read(name), shape)
 
     def tensor(self, name: str, expected: ShapePattern) -> Tensor:
-        """The same values as a constant, which leaves the host's memory once a device holds it."""
+        """Returns a decoded tensor as a constant, which leaves the host's memory once a device holds it."""
         return self._constant(name, expected, _decoded)
 
     def matrix(self, name: str, expected: ShapePattern) -> Tensor:
-        """A constant whose quantised blocks stay packed, for `ops.linear` and `ops.get_rows`."""
+        """Returns a constant whose quantised blocks stay packed, for `ops.linear` and `ops.get_rows`."""
         return self._constant(name, expected, _packed)
 
     def _constant(
@@ -136,13 +136,13 @@ class Weights:
         self._used.update(name for name in self.names() if name.removeprefix(self.prefix).startswith(starts))
 
     def require_all_used(self, network: str) -> None:
-        """A tensor left over means a variant of the network, which would run and give wrong results."""
+        """Raises if a tensor was never read: that means a variant of the network, with other results."""
         for name in self.names():
             if name not in self._used and not name.endswith(".num_batches_tracked"):
                 raise self.error(f"tensor {name!r} has no place in {network}, so this is another network")
 
     def settings(self, file_name: str) -> Settings:
-        """A JSON file beside the weights. It is empty if there is none."""
+        """Reads a JSON file beside the weights. The settings are empty if there is none."""
         path = self.checkpoint.path.with_name(file_name)
         values = read_json(path) if path.exists() else {}
         if not isinstance(values, dict):
@@ -150,7 +150,7 @@ class Weights:
         return Settings(path, values)
 
     def describe(self) -> str:
-        """What there is to say of a network that nothing recognises."""
+        """Describes the file, for the message about a network that nothing recognises."""
         names = self.names()
         found = f"{len(names)} tensors, such as {names[0]!r}" if names else "no tensors"
         model_type = self.settings("config.json").values.get("model_type")
@@ -176,7 +176,7 @@ def _transposed(tensor: StoredTensor, axes: Sequence[int]) -> NDArray[Any]:
 
 
 def _from_ggml(shape: tuple[int, ...], expected: ShapePattern) -> tuple[int, ...]:
-    """ggml does not count leading 1s, and having only four axes, folds a 3-D kernel's first two."""
+    """Restores a shape that ggml stored: it drops leading 1s, and folds a 3-D kernel's first two axes."""
     while len(shape) > len(expected) and shape[0] == 1:
         shape = shape[1:]
     if len(shape) == 4 and len(expected) == 5:
@@ -195,7 +195,7 @@ class Settings:
     values: Mapping[str, Any]
 
     def get(self, key: str, default: Any, kinds: type | tuple[type, ...] | None = None) -> Any:
-        """The value must be of the default's type, or of one of `kinds`."""
+        """Returns a setting or its default. The value must be of the default's type, or one of `kinds`."""
         value = self.values.get(key)
         if value is None:
             return default
@@ -208,7 +208,7 @@ class Settings:
 
 
 def _is_moderate(value: Any) -> bool:
-    """JSON's numbers, as Python reads them, include NaN and integers that no float holds."""
+    """Says whether a value's numbers are of a sane size. JSON can hold NaN, and integers beyond any float."""
     if isinstance(value, list):
         return all(map(_is_moderate, value))
     return not isinstance(value, int | float) or abs(value) < 2**63

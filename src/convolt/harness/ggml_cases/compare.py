@@ -47,7 +47,7 @@ def read_run(path: Path) -> Run:
 
 
 def _require_same_origin(first: LoggedResult, repeat: LoggedResult, path: Path) -> None:
-    """Pooling two cards' times would widen the noise until it hid a loss on one of them."""
+    """Refuses repeats from two origins, whose pooled times would widen the noise until it hid a loss."""
     one, other = first.origin, repeat.origin
     if one.description and other.description and one.description != other.description:
         difference = f"on {one.description!r:.80} and then on {other.description!r:.80}"

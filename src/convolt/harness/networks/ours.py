@@ -1,4 +1,4 @@
-"""What a worker does with convolt's side of a network. It never imports PyTorch."""
+"""Runs convolt's side of a network in a worker, and never imports PyTorch."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from convolt.runtime.program import compile
 
 
 class Task(NamedTuple):
-    """A worker keeps the model between calls with the same task."""
+    """Checks and times one network on our device. A worker keeps its model between calls."""
 
     subject: Subject
     device: str
@@ -33,7 +33,7 @@ class Task(NamedTuple):
         _loaded(self)
 
     def error(self) -> float:
-        """The worse of the two ways to run it."""
+        """Returns the larger error of the two ways to run: from NumPy arrays, and wholly on the device."""
         loaded = _loaded(self)
         kept = [np.asarray(result) for result in loaded.on_device()]
         return self.subject.error_of(loaded.first_result, loaded.runner.joined(kept))
@@ -70,7 +70,7 @@ class Task(NamedTuple):
         )
 
     def profile(self) -> Profile:
-        """A step that repeats is in it once."""
+        """Profiles one run. A program that runs several times at one shape is in the profile once."""
         profiles: dict[Executable, Profile] = {}
 
         def profiled(program: CompiledFunction, *arguments: Any) -> Any:

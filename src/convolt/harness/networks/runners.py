@@ -1,4 +1,4 @@
-"""How each kind of model runs on one input: from NumPy to NumPy, and wholly on its device."""
+"""Runs each kind of model on one input, in two ways: from NumPy to NumPy, and wholly on its device."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ class Runner:
         return result
 
     def arrays(self) -> Sequence[Floats]:
-        """What must be on the device for `on_device`."""
+        """Returns the arrays that must be on the device for `on_device`."""
         return [self._x]
 
     def on_device(self, call: Call, arrays: Sequence[DeviceArray]) -> list[DeviceArray]:
         return [call(self._program, *arrays)]
 
     def joined(self, results: Sequence[Floats]) -> Floats:
-        """What `on_host` gives, from the results of `on_device`."""
+        """Joins the results of `on_device` into what `on_host` gives."""
         return results[0]
 
 
@@ -57,7 +57,7 @@ def prompt_point(side: int) -> NDArray[np.float64]:
 
 
 class Segmenting(Runner):
-    """From a picture to the logits of all masks. The prompt is embedded beforehand, as the reference's is."""
+    """Turns a picture into the logits of all masks. The prompt is embedded first, as the reference's is."""
 
     _model: Segmenter
 
@@ -82,7 +82,7 @@ class Segmenting(Runner):
 
 
 class _Coding(Runner):
-    """A step for each latent frame, with the cache passed from one to the next."""
+    """Runs a VAE once for each latent frame, and passes its cache from one run to the next."""
 
     _model: Autoencoder
     _direction: ClassVar[Direction]

@@ -1,4 +1,4 @@
-"""Random operands on a GPU, on which rival sequences of launches are run and timed."""
+"""Runs and times rival sequences of launches on the same random operands."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 class Bench:
-    """All the rivals read the same operands and write `output`."""
+    """Holds the device memory of a race, in which all rivals read the same operands and write `output`."""
 
     def __init__(self, device: GpuDevice, output: View, rivals: Sequence[Sequence[Launch]]) -> None:
         self._device, self._output = device, output
@@ -61,7 +61,7 @@ class Bench:
         return batch
 
     def seconds(self, batch: Batch) -> float:
-        """The seconds that one run takes."""
+        """Runs a batch, and returns the seconds that one of its repeats took."""
         self._device.execute([batch.setup])
         start = time.perf_counter()
         self._device.execute([batch.runs])
@@ -79,7 +79,7 @@ class Bench:
 
 
 def _random_bytes(view: View) -> NDArray[np.uint8]:
-    """Valid random values of the view's type, enough to fill its whole storage."""
+    """Returns valid random values of the view's type, enough to fill its whole storage."""
     blocks = min(view.storage.nbytes // view.dtype.block_bytes + 1, _DISTINCT_BLOCKS)
     pattern = random_blocks(np.random.default_rng(view.shape), view.dtype, [blocks * view.dtype.block_size])
     return np.resize(pattern, view.storage.nbytes)

@@ -1,4 +1,4 @@
-"""One module for each network. To add one, write its module and list it here."""
+"""Lists the networks, which have a module each. To add one, write its module and list it here."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ class Network(Protocol):
     NAME: str
 
     def recognises(self, weights: Weights) -> bool:
-        """Looks at a few names only, so that `build` gets to say what is wrong with a damaged file."""
+        """Says whether the weights are this network's.
+
+        It looks at a few names only, so that `build` gets to say what is wrong with a damaged file.
+        """
 
     def build(self, weights: Weights, target: ModelTarget) -> Model: ...
 

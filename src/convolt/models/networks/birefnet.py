@@ -18,7 +18,7 @@ _LITE_WIDTH = 96
 
 
 class Dialect(NamedTuple):
-    """vision.cpp's converter shortens some names, and folds the batch norms."""
+    """How a file names and stores its layers. vision.cpp's converter shortens names and folds batch norms."""
 
     block: str
     deformable: str
@@ -86,7 +86,7 @@ class DeformableBranch:
 
 
 class DeformablePyramid:
-    """The original's ASPPDeformable."""
+    """Joins deformable convolutions of several sizes and a global pool, as the original's ASPPDeformable."""
 
     def __init__(self, weights: Weights, dialect: Dialect, channels: int) -> None:
         kernels = {"aspp1": 1, "aspp_deforms.0": 1, "aspp_deforms.1": 3, "aspp_deforms.2": 7}
@@ -158,13 +158,16 @@ class Head:
         self.bias = weights["conv_out1.0"].tensor("bias", [1])
 
     def __call__(self, x: Tensor, image: Tensor) -> Tensor:
-        """The original enlarges, joins and then mixes. Mixing first leaves one channel to enlarge."""
+        """Returns the logits at the picture's size.
+
+        The original enlarges, joins and then mixes. Mixing first leaves one channel to enlarge.
+        """
         coarse = ops.conv2d(self.block(ops.cat([x, self.reference(image)], 1)), self.coarse_mix)
         return ops.conv2d(self.full_reference(image), self.fine_mix, self.bias) + resized(coarse, like=image)
 
 
 class BiRefNet:
-    """From a normalised image whose sides are multiples of 32, the logits of its foreground."""
+    """Turns a normalised image, whose sides are multiples of 32, into the logits of its foreground."""
 
     def __init__(self, weights: Weights, dialect: Dialect) -> None:
         self.backbone = Swin(weights["bb"])

@@ -75,7 +75,7 @@ def _from_transformers(weights: Weights) -> DepthAnything:
 
 
 def _taps(settings: Settings, key: str, first: int, backbone: Dinov2) -> list[int]:
-    """The four layers that feed the neck. The file counts them from `first`."""
+    """Returns the indices of the four layers that feed the neck. The file counts them from `first`."""
     depth = len(backbone.layers)
     numbers = list(settings.get(key, [tap + first for tap in _V2_TAPS.get(depth, [])], (list, tuple)))
     taps = [index for index in range(depth) if index + first in numbers]
@@ -139,7 +139,10 @@ class Head:
 
 
 class DepthAnything:
-    """From `[1, 3, height, width]` to `[height, width]`. Metric models have a `max_depth`."""
+    """Turns an image `[1, 3, height, width]` into depths `[height, width]`.
+
+    Metric models have `max_depth`.
+    """
 
     def __init__(
         self, weights: Weights, backbone: Dinov2, taps: list[int], max_depth: float | None = None

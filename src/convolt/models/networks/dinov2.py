@@ -74,7 +74,7 @@ class Dinov2:
         self.norm = LayerNorm(weights["layernorm"], self.width, eps)
 
     def features(self, x: Tensor, taps: list[int]) -> Iterator[Tensor]:
-        """The patches' tokens after the layers `taps`, counted from 0: each `[1, width, rows, columns]`."""
+        """Yields the patches' tokens after each of the layers `taps`, as `[1, width, rows, columns]`."""
         rows, columns = (side // self.patch for side in x.shape[2:])
         x = self.embeddings(x)
         for index, layer in enumerate(self.layers):

@@ -53,7 +53,7 @@ def _is_mmproj(weights: Weights) -> bool:
 
 
 def _from_transformers(weights: Weights) -> tuple[siglip.Tower, Projector, Settings]:
-    """The language model's tensors, which share the files, are not read."""
+    """Reads the tower, the projector and their settings, but not the language model in the same files."""
     root = weights if _PROJECTION in weights else weights["model"]
     config = siglip.required_config(weights)
     tower = siglip.read_tower(siglip.tower_in(root["vision_tower"]), config)

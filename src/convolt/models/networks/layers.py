@@ -74,6 +74,6 @@ class Linear:
 
 
 def biases_by_pair(table: Tensor, rows: NDArray[np.integer]) -> Tensor:
-    """`[heads, tokens, tokens]`, from a table `[rows, heads]` and the row of each pair of tokens."""
+    """Returns biases `[heads, tokens, tokens]` from a table `[rows, heads]` and each token pair's row."""
     by_head = ops.get_rows(table, rows.reshape(-1)).transpose(0, 1).reshape(-1, *rows.shape)
     return ops.cast(by_head, "f32")  # makes it dense when it is folded

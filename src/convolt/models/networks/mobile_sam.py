@@ -35,7 +35,7 @@ def recognises(weights: Weights) -> bool:
 
 
 def build(weights: Weights, target: ModelTarget, size: int | None = None) -> Segmenter:
-    """No weight file states the `size` of the square that it sees, which is the published one by default."""
+    """Builds the model. No weight file states its input `size`, so the default is the published one."""
     weights = weights.with_pytorch_kernels(
         always=["local_conv"], never=["output_upscaling", "mask_downscaling"]
     )
@@ -52,7 +52,7 @@ def _spelt_out(name: str) -> str:
 
 
 class PromptEncoder:
-    """Runs on the host: it is a few table rows, and f16 could not hold a point's position."""
+    """Turns a prompt's points into tokens, on the host: that is little work, and f16 would blur them."""
 
     def __init__(self, weights: Weights, width: int) -> None:
         def row(*name: str | int) -> NDArray[Any]:
@@ -64,7 +64,7 @@ class PromptEncoder:
         weights.ignore("mask_downscaling.")  # for masks as prompts
 
     def positions(self, fractions: NDArray[Any]) -> NDArray[np.float32]:
-        """Encodes `[..., (x, y)]`, each from 0 to 1."""
+        """Encodes positions `[..., (x, y)]`, each from 0 to 1, as sines and cosines."""
         angles = 2 * np.pi * (2 * fractions - 1) @ self.frequencies
         return np.concatenate([np.sin(angles), np.cos(angles)], axis=-1).astype(np.float32)
 

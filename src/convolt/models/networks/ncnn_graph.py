@@ -1,4 +1,4 @@
-"""Upscalers in ncnn's format, as Real-ESRGAN's and Upscayl's apps ship them.
+"""Runs upscalers in ncnn's format, as Real-ESRGAN's and Upscayl's apps ship them.
 
 The graph is run as written. Its weights have no names to detect a network by, and the files differ in
 ways that matter: the x2 and x3 compact models are the x4 one followed by a shrink.
@@ -61,7 +61,7 @@ def _name(layers: Sequence[Layer[Tensor]]) -> str:
 
 
 def _run(layers: Sequence[Layer[Tensor]], image: Tensor) -> dict[str, Tensor]:
-    """Every blob, by name."""
+    """Applies the layers to an image, and returns every blob (ncnn's word for a tensor) by name."""
     if layers[0].kind != "Input" or layers[0].inputs:
         raise UsageError("its first layer is not an Input")
     blobs = dict.fromkeys(layers[0].outputs, image)
@@ -104,7 +104,7 @@ def _measure(layers: Sequence[Layer[Tensor]]) -> Geometry:
 
 
 def _own_reach(layer: Layer[Tensor]) -> int:
-    """How far from a pixel the layer reads, in its input's pixels."""
+    """Returns how far from a pixel the layer reads, in its input's pixels."""
     if layer.kind == "Convolution":
         return layer.integer(1) // 2 * layer.integer(2, 1)
     return _RESIZE_REACH[layer.integer(0)] if layer.kind == "Interp" else 0
@@ -116,7 +116,7 @@ def _require(condition: bool, problem: str) -> None:
 
 
 def _square(layer: Layer[Tensor], keys: Sequence[int], default: int) -> int:
-    """A size that ncnn keeps once for each axis or side; the others default to the first."""
+    """Reads a size that ncnn keeps for each axis or side, and refuses a layer where they differ."""
     first = layer.integer(keys[0], default)
     _require(all(layer.integer(key, first) == first for key in keys), "its axes are treated differently")
     return first

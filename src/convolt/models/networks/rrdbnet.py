@@ -82,7 +82,7 @@ def build(weights: Weights, target: ModelTarget) -> Model:
 
 
 class DenseBlock:
-    """Each convolution reads the input and the results of all those before it."""
+    """A run of convolutions, each of which reads the input and the results of all those before it."""
 
     def __init__(self, convs: list[Weights], features: int) -> None:
         self.growing: list[Conv2d] = []

@@ -129,7 +129,7 @@ class Projection:
 
 
 class AttentionBlock:
-    """One head."""
+    """Attends with one head over all the pixels of a feature map."""
 
     def __init__(self, weights: Weights, names: Names, groups: int, channels: int) -> None:
         norm, *projections = (weights[name] for name in names.attention)
@@ -162,7 +162,7 @@ class Upsample:
 
 
 class Half:
-    """What the encoder and the decoder are both made of: a run of layers, each added to its end."""
+    """The base of the encoder and the decoder: a list of layers, which its methods append to."""
 
     def __init__(self, names: Names, groups: int, channels: int) -> None:
         self._names, self._groups, self._channels = names, groups, channels

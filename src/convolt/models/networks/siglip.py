@@ -37,7 +37,7 @@ def build(weights: Weights, target: ModelTarget) -> Model:
 
 
 def tower_in(weights: Weights) -> Weights:
-    """Versions of transformers differ in whether they save this level."""
+    """Returns the tower's weights, which some versions of transformers save under `vision_model`."""
     return weights["vision_model"] if weights["vision_model"].names() else weights
 
 
@@ -56,7 +56,7 @@ def processor_settings(weights: Weights) -> Settings:
 
 
 def read_tower(weights: Weights, config: Settings) -> Tower:
-    """The defaults are transformers', which a config.json leaves out."""
+    """Builds the tower from its weights. Settings that config.json leaves out get transformers' defaults."""
     config = Settings(config.path, config.get("vision_config", dict(config.values)))
     width = weights[PATCHES].shape("bias", [None])[0]
     spec = LayerSpec(
@@ -79,7 +79,7 @@ def read_tower(weights: Weights, config: Settings) -> Tower:
 
 
 class Tower:
-    """From `[1, 3, size, size]` to `[1, grid * grid, width]`."""
+    """Turns an image `[1, 3, size, size]` into tokens `[1, grid * grid, width]`."""
 
     def __init__(
         self,

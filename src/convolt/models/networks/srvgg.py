@@ -25,7 +25,7 @@ def build(weights: Weights, target: ModelTarget) -> Model:
 
 
 class SRVGG:
-    """In `body`, convolutions have the even numbers and slopes the odd ones."""
+    """The compact network. In `body`, convolutions have the even numbers and PReLU slopes the odd ones."""
 
     def __init__(self, body: Weights) -> None:
         self.hidden = []

@@ -87,7 +87,7 @@ class Block:
 
 
 class Stage:
-    """Takes and gives `[height, width, channels]`."""
+    """The blocks that run at one resolution. They take and give `[height, width, channels]`."""
 
     def __init__(self, weights: Weights, width: int, window: int) -> None:
         blocks = weights["blocks"].numbered() or [weights["blocks", 0]]
@@ -118,7 +118,7 @@ class PatchMerging:
 
 
 class Swin:
-    """From one image, features `[1, channels, height, width]` at 1/4, 1/8, 1/16 and 1/32 of its size."""
+    """Turns one image into features `[1, channels, height, width]` at 1/4, 1/8, 1/16 and 1/32 of its size."""
 
     def __init__(self, weights: Weights) -> None:
         self.patch_weight = weights.tensor("patch_embed.proj.weight", [None, 3, _PATCH, _PATCH])

@@ -18,7 +18,7 @@ _MERGING_STRIDES = (2, 2, 1)
 
 
 class LayerNorm2d(LayerNorm):
-    """Over the channels of `[N, C, H, W]`."""
+    """A layer norm over the channels of `[N, C, H, W]`."""
 
     def __init__(self, weights: Weights, channels: int) -> None:
         super().__init__(weights, channels, 1e-6)
@@ -28,7 +28,7 @@ class LayerNorm2d(LayerNorm):
 
 
 class ConvNorm:
-    """vision.cpp's files have the batch norm folded into the convolution, which then has a bias."""
+    """A convolution and its batch norm. vision.cpp's files have the norm folded into a weight and a bias."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class ConvNorm:
 
 
 class Bottleneck:
-    """Pointwise, depthwise, pointwise: the body of an MBConv block, and the merging between stages."""
+    """A pointwise, a depthwise and a pointwise convolution, as in MBConv blocks and between resolutions."""
 
     def __init__(self, weights: Weights, inputs: int, outputs: int | None = None, stride: int = 1) -> None:
         self.conv1 = ConvNorm(weights["conv1"], inputs)
@@ -70,7 +70,7 @@ class MBConv:
 
 
 def _attention_biases(weights: Weights) -> Tensor:
-    """`[heads, tokens, tokens]`. PyTorch's files hold one value for each distance down and across."""
+    """Returns the biases `[heads, tokens, tokens]`. PyTorch's files hold one for each distance."""
     if (name := "attention_biases_indexed") in weights:
         tokens = math.isqrt(weights.shape(name, [None, None, None])[1]) ** 2
         return weights.tensor(name, [None, tokens, tokens])
@@ -82,7 +82,7 @@ def _attention_biases(weights: Weights) -> Tensor:
 
 
 class WindowAttention:
-    """Takes and returns `[1, height, width, channels]`."""
+    """Attends within square windows. It takes and returns `[1, height, width, channels]`."""
 
     def __init__(self, weights: Weights, channels: int) -> None:
         self.biases = _attention_biases(weights)

@@ -48,7 +48,7 @@ def activation_in(settings: Settings, key: str, default: str) -> Activation:
 
 
 def count_in(settings: Settings, key: str, default: int, dividing: int = 0) -> int:
-    """A positive whole number, which divides `dividing`."""
+    """Reads a setting that must be a positive whole number, and must divide `dividing` if that is given."""
     count: int = settings.get(key, default)
     if count < 1 or dividing % count:
         raise settings.unusable(key)

@@ -42,13 +42,13 @@ def build(weights: Weights, target: ModelTarget) -> Model:
 
 
 def _encoder_in(weights: Weights) -> Weights | None:
-    """Under a model that generates text, under a bare model, or alone."""
+    """Finds the encoder's weights: in a model that generates text, in a bare model, or alone."""
     places = weights["model.encoder"], weights["encoder"], weights
     return next((p for p in places if "conv1.weight" in p and "embed_positions.weight" in p), None)
 
 
 class Encoder:
-    """From `[1, bands, frames]` to `[1, frames / 2, width]`."""
+    """Turns a spectrogram `[1, bands, frames]` into tokens `[1, frames / 2, width]`."""
 
     def __init__(self, weights: Weights, config: Settings) -> None:
         width, self.bands, _ = weights.shape("conv1.weight", [None, None, 3])

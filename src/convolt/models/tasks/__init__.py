@@ -1,1 +1,1 @@
-"""One kind of `Model` for each task. It prepares inputs and finishes results, around any network."""
+"""Has a kind of `Model` for each task, which prepares inputs and finishes results around any network."""

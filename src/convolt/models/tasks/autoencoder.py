@@ -1,4 +1,4 @@
-"""Networks that turn frames into latents and back, a few frames at a time."""
+"""Runs the networks that turn frames into latents and back, a few frames at a time."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class FrameCache:
         self.kept: list[Tensor] = []
 
     def preceded(self, frames: Tensor) -> Tensor:
-        """`frames`, after those that this layer kept."""
+        """Returns `frames` joined after those that this layer kept the last time."""
         return ops.cat([self._before.pop(0), ops.cast(frames, self._dtype)], 1)
 
     def keep(self, frames: Tensor) -> None:
@@ -77,7 +77,10 @@ class LatentSpace(NamedTuple):
 
 
 class Autoencoder(Model):
-    """What this class adds to `Model` is for the command and the harness, and is not public."""
+    """A model that encodes and decodes frames.
+
+    What this class adds to `Model` is for the command and the harness, and is not public.
+    """
 
     def __init__(
         self, name: str, encoder: Coder, decoder: Coder, space: LatentSpace, target: ModelTarget
@@ -111,7 +114,7 @@ class Autoencoder(Model):
         return count, shape[-2] * space.pixels, shape[-1] * space.pixels, 3
 
     def decoded_frames(self, latents: ArrayLike, progress: Progress | None) -> Iterator[Floats]:
-        """Each frame as soon as it is ready, so that a long video is held whole only if it is tiled."""
+        """Yields each frame when it is ready, so that a long video is held whole only if it is tiled."""
         report = progress or (lambda done, total: None)
         done, total = 0, self.decoded_shape(latents)[0]
         report(done, total)
@@ -121,7 +124,7 @@ class Autoencoder(Model):
             yield from np.clip(frames, 0, 1, out=frames)
 
     def profile_step(self, direction: Direction, source: Any) -> Profile:
-        """Of the second step if there is one, since all later ones are like it."""
+        """Profiles the run for the second latent frame if there is one, since all later runs are like it."""
         inputs = self.frame_groups(as_frames(source)) if direction == "encode" else self.latent_frames(source)
         first = list(islice(inputs, _DISTINCT_STEPS))
         tiling = self._tiling(direction, first)
@@ -130,7 +133,7 @@ class Autoencoder(Model):
         return self._program.profile(last, direction, *cache)
 
     def _coded(self, direction: Direction, inputs: Iterator[Floats]) -> Iterator[Floats]:
-        """The steps' results, from tiles if whole frames do not fit in the device's memory."""
+        """Yields the result for each input, made in tiles if whole frames do not fit the device's memory."""
         first = list(islice(inputs, _DISTINCT_STEPS))
         tiling, inputs = self._announced_tiling(direction, first), chain(first, inputs)
         if self.space.frames is not None:
@@ -185,7 +188,7 @@ class Autoencoder(Model):
         return first_fitting(tiles.tilings(first[0]), prepare)
 
     def frame_groups(self, pictures: Iterator[Picture]) -> Iterator[Floats]:
-        """The frames of each latent frame: the first alone. The very last is repeated to fill its group."""
+        """Yields each latent frame's frames: the first alone, and the very last repeated to fill a group."""
         first, length = next(pictures), self.space.frames or 1
         yield self._pixels(first)[None]
         while group := list(islice(pictures, length)):
@@ -199,7 +202,7 @@ class Autoencoder(Model):
             yield np.stack([self._pixels(picture) for picture in filled])
 
     def _pixels(self, picture: Picture) -> Floats:
-        """RGB from 0 to 1, with the last row and column repeated up to a whole latent cell."""
+        """Returns RGB from 0 to 1, with the last row and column repeated up to a whole latent cell."""
         shown = (picture.in_srgb() if picture.profile else picture).over_white()
         rgb = np.broadcast_to(convert(shown.colour, np.float32), (shown.height, shown.width, 3))
         below, right = (-side % self.space.pixels for side in rgb.shape[:2])

@@ -1,4 +1,4 @@
-"""Networks that name what a picture shows."""
+"""Runs the networks that name what a picture shows."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from convolt.models.weights import Settings
 
 
 class Classifier(Model):
-    """`config` is transformers' config.json, which names the classes."""
+    """A model that labels pictures. `config` is transformers' config.json, which names the classes."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Networks that tell how far away each pixel is."""
+"""Runs the networks that tell how far away each pixel is."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from convolt.models.tasks.resizing import resized
 
 
 class DepthEstimator(Model):
-    """`network` takes `[1, 3, height, width]` and returns `[height, width]`.
+    """A model that estimates depth. `network` turns `[1, 3, height, width]` into `[height, width]`.
 
     `is_metric` is for the command, and is not public: the values are distances, not their inverses.
     """

@@ -1,4 +1,4 @@
-"""Networks that turn a picture or a sound into a row of numbers for each token.
+"""Runs the networks that turn a picture or a sound into a row of numbers for each token.
 
 `profile_embedding` is for the command, and is not public.
 """
@@ -60,7 +60,10 @@ class ImageEmbedder(Model):
 
 
 class AudioEmbedder(Model):
-    """`encoder` takes a log-mel spectrogram of `bands` rows, and gives at most `context` tokens."""
+    """A model that embeds sound.
+
+    `encoder` takes a log-mel spectrogram of `bands` rows, and gives at most `context` tokens.
+    """
 
     def __init__(self, name: str, encoder: Network, bands: int, context: int, target: ModelTarget) -> None:
         self._bands, self._window = bands, context * _SAMPLES_PER_TOKEN
@@ -79,7 +82,7 @@ class AudioEmbedder(Model):
         return next(self._spectrograms(as_samples(image, SAMPLE_RATE), short_context))
 
     def _spectrograms(self, samples: Samples, short_context: bool) -> Iterator[NDArray[np.float32]]:
-        """One for each window, the last padded with silence."""
+        """Yields a spectrogram for each window of the sound. The last is padded with silence."""
         for start in range(0, len(samples), self._window):
             heard = samples[start : start + self._window]
             features = log_mel(np.pad(heard, (0, self._window - len(heard))), self._bands)

@@ -35,7 +35,7 @@ class FrameTiles(NamedTuple):
     result: Plane
 
     def tilings(self, x: Floats) -> Iterator[Tiling]:
-        """The whole first, and then ever smaller tiles."""
+        """Yields ways to tile `x`: first as one whole, and then in ever smaller tiles."""
         height, width = (x.shape[axis] // self.source.cell for axis in self.source.axes)
         longer = max(height, width)
         for side in (longer, *(side for side in _SIDES if side < longer)):
@@ -45,7 +45,10 @@ class FrameTiles(NamedTuple):
         return self.source.cut(x, tiling.rows[0].window, tiling.columns[0].window)
 
     def apply(self, code: Callable[[list[Floats]], Floats], clip: Sequence[Floats], tiling: Tiling) -> Floats:
-        """One tile goes through the whole clip before the next, so that a frame cache is only a tile's."""
+        """Codes a clip tile by tile, and joins the results.
+
+        One tile goes through the whole clip before the next, so that a frame cache is only a tile's.
+        """
         windows = ((row.window, column.window) for row in tiling.rows for column in tiling.columns)
         results = (code([self.source.cut(x, *window) for x in clip]) for window in windows)
         whole = tiling.join(np.moveaxis(result, self.result.axes, (0, 1)) for result in results)

@@ -1,4 +1,4 @@
-"""Networks that tell a picture's subject from its background."""
+"""Runs the networks that tell a picture's subject from its background."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _OWN_SIZE, _MAX_OWN_SIZE = -1, 2304
 
 
 class Matting(Model):
-    """`network` takes `[1, 3, height, width]`, normalised, and gives a logit for each pixel.
+    """A model that cuts out subjects. `network` gives a logit for each pixel of `[1, 3, height, width]`.
 
     What this class adds to `Model` is for the command, and is not public.
     """

@@ -1,4 +1,4 @@
-"""Resizing arrays on the host."""
+"""Resizes arrays on the host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Networks that outline the object at some points or in a box."""
+"""Runs the networks that outline the object at some points or in a box."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Sam(Protocol):
     def embed_prompt(self, prompt: Prompt) -> NDArray[np.float32]: ...
 
     def decode(self, embedding: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits `[rows, columns, masks]` over the whole square, and each mask's score."""
+        """Returns logits `[rows, columns, masks]` over the whole square, and each mask's score."""
 
 
 class _Encoded(NamedTuple):
@@ -54,7 +54,9 @@ class _Encoded(NamedTuple):
 
 
 class Segmenter(Model):
-    """Keeps the last picture's embedding on the device, so that another prompt runs only the decoder.
+    """A model that outlines objects.
+
+    It keeps the last picture's embedding on the device, so that another prompt runs only the decoder.
 
     What this class adds to `Model` is for the harness, and is not public.
     """
@@ -90,7 +92,7 @@ class Segmenter(Model):
         return super().profile(image) + self.decoder.profile(*self._decoder_input())
 
     def _decoder_input(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Of the shapes that one point gives."""
+        """Returns stand-in arguments for the decoder, in the shapes that a prompt of one point gives."""
         points = self.network.embed_prompt(Prompt(np.zeros((1, 2)), [Mark.INSIDE]))
         return np.zeros(self.network.embedding_shape, np.float32), points
 
@@ -140,7 +142,7 @@ def _points(name: str, given: ArrayLike | None, picture: Picture) -> NDArray[np.
 
 
 def _corners(given: ArrayLike | None, picture: Picture) -> NDArray[np.float64]:
-    """A box may stick out of the picture, as those from detectors often do."""
+    """Checks a box and returns its corners. It may stick out of the picture, as detectors' boxes often do."""
     if given is None:
         return np.empty((0, 2))
     box = _numbers(given)
@@ -161,7 +163,7 @@ def _numbers(given: ArrayLike) -> NDArray[np.float64] | None:
 
 
 def _fitted(picture: Picture, size: int) -> tuple[int, int]:
-    """The height and width that the picture takes up in the top left of the square."""
+    """Returns the height and width that the picture takes up in the top left of the square."""
     scale = size / max(picture.height, picture.width)
     return max(int(picture.height * scale + 0.5), 1), max(int(picture.width * scale + 0.5), 1)
 

@@ -1,4 +1,4 @@
-"""Choosing tiles that fit in a device's memory."""
+"""Chooses tiles that fit in a device's memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from convolt.media.tiling import Tiling
 
 
 def first_fitting(tilings: Iterable[Tiling], prepare: Callable[[Tiling, bool], object]) -> Tiling:
-    """`prepare(tiling, whole)` records the network as `CompiledFunction.prepare` does, and runs nothing.
+    """Returns the first tiling that fits in the device's memory.
+
+    `prepare(tiling, whole)` records the network as `CompiledFunction.prepare` does, and runs nothing.
 
     Only the last tiling may leave a tensor to the CPU for its size, and its error is the one raised.
     """

@@ -1,4 +1,4 @@
-"""Networks that enlarge a picture, run tile by tile."""
+"""Runs the networks that enlarge a picture, tile by tile."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ _FADE = 16
 
 
 def geometry_for(scale: int, reach: int, multiple: int = 1) -> Geometry:
-    """How to tile a network in which an input pixel affects others up to `reach` pixels away."""
+    """Says how to tile a network in which an input pixel affects others up to `reach` pixels away."""
     if reach <= _MAX_EXACT_HALO:
         return Geometry(scale, reach, 0, multiple)
     return Geometry(scale, _PARTIAL_HALO * multiple, _FADE, multiple)
 
 
 class Upscaler(Model):
-    """`network` takes and returns `[1, 3, height, width]`: RGB from 0 to 1.
+    """A model that enlarges pictures. `network` takes and returns RGB `[1, 3, height, width]`, from 0 to 1.
 
     What this class adds to `Model` is for the command, and is not public.
     """
@@ -50,7 +50,7 @@ class Upscaler(Model):
         self, name: str, network: Callable[[Tensor], Tensor], geometry: Geometry, target: ModelTarget
     ) -> None:
         def on_pixels(pixels: Tensor) -> Tensor:
-            """Pictures interleave their channels, and the device is the quicker to rearrange them."""
+            """Runs the network on interleaved channels, which the device rearranges quicker than the host."""
             return network(pixels.permute(2, 0, 1)[None])[0].permute(1, 2, 0)
 
         self.geometry = geometry
@@ -136,7 +136,7 @@ class Upscaler(Model):
 
 
 def _one_behind(futures: Iterator[Future[Pixels]]) -> Iterator[Pixels]:
-    """Waits for each only once the next is made: the host finishes a tile while the device runs one."""
+    """Yields each result once the next is under way, so that the host and the device work at once."""
     waiting = next(futures)
     for future in futures:
         yield waiting.result()

@@ -1,1 +1,1 @@
-"""Looking into a program: explanations, profiles, and checks against the CPU."""
+"""Looks into a program, to explain it, profile it, or check it against the CPU."""

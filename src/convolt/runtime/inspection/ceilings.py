@@ -1,4 +1,4 @@
-"""The most that a device computes and copies in a second, measured on it once in a process."""
+"""Measures the most that a device computes and copies in a second, once in each process."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Ceilings(NamedTuple):
     bytes_per_second: float  # read plus written
 
     def floor(self, work: Work) -> float:
-        """The roofline: the seconds that this work takes at the least."""
+        """Returns the fewest seconds that this work can take, by the roofline model."""
         return max(work.flops / self.flops_per_second, work.nbytes / self.bytes_per_second)
 
 
@@ -45,7 +45,7 @@ class _Trial(NamedTuple):
 
 
 def ceilings(device: str | Device, precision: Precision) -> Ceilings:
-    """At f16, the arithmetic is that of the matrix units, if there are any. Raises `DeviceError`."""
+    """Measures a device's ceilings, or raises `DeviceError`. At f16 it uses any matrix units."""
     device = open_device(device)
     if device.info.kind == "cpu":
         return _cpu_ceilings(device)
@@ -136,7 +136,7 @@ def _gpu_bandwidth(device: Device, kernel: Kernel) -> float:
 
 
 def _sgemm() -> _Trial:
-    """A product for each thread, as our kernels run them."""
+    """Makes the CPU's arithmetic trial: a matrix product on each thread, as our kernels run them."""
     side = _SGEMM_SIDE
     ones, results = np.ones((side, side), np.float32), np.zeros((thread_count(), side, side), np.float32)
     left = ones.copy()  # NumPy has a shortcut for a product of one array with itself
@@ -156,7 +156,7 @@ def _cpu_copy(nbytes: int) -> _Trial:
 
 
 def _best_rate(device: Device, name: str, trials: Iterable[_Trial]) -> float:
-    """Of the first of the growing trials that takes long enough to time, or else of the last."""
+    """Returns the best rate of the first trial that takes long enough to time, or else of the last."""
     for trial in trials:
         # One slow run may be a page fault, a driver's late compile or another process.
         if all(_seconds(trial.run) >= _TRIAL_SECONDS for _ in range(3)):
@@ -175,7 +175,7 @@ def _seconds(run: Callable[[], object]) -> float:
 
 
 def _copy_sizes(device: Device) -> list[int]:
-    """Powers of two, up to one that is far larger than a cache and still a small part of the memory."""
+    """Lists sizes to copy: powers of two, up to one far past a cache and still a small part of memory."""
     memory = device.info.memory or 2**33  # where the system does not tell
     most = max(min(_MOST_COPY, device.max_buffer_bytes, memory // 32), _LEAST_COPY)
     return _doublings(_LEAST_COPY, 2 ** int(math.log2(most)))

@@ -39,7 +39,10 @@ def require_gpu(device: str) -> None:
 
 
 class Check:
-    """The CPU gets the operands that the device had, so that errors do not add up from node to node."""
+    """Compares each step's result on a device with the CPU's.
+
+    The CPU gets the operands that the device had, so that errors do not add up from step to step.
+    """
 
     def __init__(self, device: str) -> None:
         require_gpu(device)
@@ -50,7 +53,7 @@ class Check:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Meanwhile, this thread's programs are checked at their first call with each input shape."""
+        """Checks this thread's programs inside the context, at their first call with each input shape."""
         token = current_check.set(self)
         try:
             yield
@@ -97,7 +100,7 @@ class Check:
 
 
 def _in_turn(executable: Executable, arguments: Sequence[Argument]) -> Iterator[PlacedStep]:
-    """Each step, once its inputs have reached its device. The caller runs it before taking the next."""
+    """Yields each step once its inputs have reached its device. The caller runs it before the next."""
     given = executable.checked_inputs(arguments)
     stretches = itertools.groupby(executable.placement.steps, lambda placed: placed.device)
     for segment, (device, steps) in zip(executable.schedule.segments, stretches, strict=True):
@@ -108,7 +111,7 @@ def _in_turn(executable: Executable, arguments: Sequence[Argument]) -> Iterator[
 def _reference(
     placed: PlacedStep, places: Places, constants: HostConstants, precision: Precision
 ) -> NDArray[Any] | None:
-    """The CPU's result, or None for a step that only one of the two devices takes."""
+    """Returns the CPU's result for a step, or None if only one of the two devices takes it."""
     if placed.reason:
         return None
     cpu, step = open_device("cpu"), placed.step
@@ -150,7 +153,7 @@ def _values(view: View, memory: NDArray[np.uint8]) -> NDArray[np.float64]:
 
 
 def _compare(result: NDArray[Any], expected: NDArray[Any], precision: Precision) -> tuple[float, str]:
-    """The NMSE, and what is wrong if anything is.
+    """Returns a result's normalised mean squared error, and what is wrong with it if anything is.
 
     Where the CPU has no finite value there is nothing to hold the device to: Winograd's algorithm spreads
     an operand's infinity over a whole tile.

@@ -1,4 +1,4 @@
-"""The table behind `explain`, and the pieces that a profile's tables share with it."""
+"""Makes the table behind `explain`, and the pieces that a profile's tables share with it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from convolt.runtime.schedule import Schedule
 
 
 def report(placement: Placement, schedule: Schedule) -> str:
-    """A line for each node, then totals."""
+    """Returns the table of `explain`: a line for each node, and then the totals."""
     rows = []
     for placed in placement.steps:
         kernels = with_reason(", ".join(placed.kernels), placed.reason)
@@ -38,7 +38,7 @@ def totals(placement: Placement, schedule: Schedule, seconds: float | None = Non
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], figures: Container[str] = ()) -> list[str]:
-    """The columns named in `figures` are aligned on the right."""
+    """Lays out rows as lines of aligned columns. Those named in `figures` are aligned on the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     aligners = [str.rjust if name in figures else str.ljust for name in header]
     return [

@@ -1,4 +1,4 @@
-"""Running a placed graph under watch, for the harness: between guard regions, or against the clock."""
+"""Runs a placed graph under watch for the harness: between guard regions, or against the clock."""
 
 from __future__ import annotations
 
@@ -74,8 +74,10 @@ class Stopwatch:
         self.outputs = self.executable.run(arguments)
 
     def repeated(self, repeats: int) -> Callable[[], float]:
-        """A function that runs the graph `repeats` times in one submit, each run waiting for the one
-        before, and returns the wall-clock seconds for all of them."""
+        """Returns a function that runs the graph `repeats` times in one submit, and gives the seconds taken.
+
+        Each run waits for the one before.
+        """
         (segment,) = self.executable.schedule.segments
         device = segment.device
         recording = device.record(segment.launches, self.executable.places[device], repeats)

@@ -1,4 +1,4 @@
-"""What `Program.profile` returns."""
+"""Defines `Profile`, which `Program.profile` returns."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Profile:
             file.write(json.dumps(trace, allow_nan=False).encode())
 
     def __add__(self, other: Profile) -> Profile:
-        """Of one run after the other."""
+        """Joins two profiles, as if one run had followed the other."""
         return Profile([*self._runs, *other._runs])
 
     def __str__(self) -> str:
@@ -127,7 +127,7 @@ def _percent(share: float | None) -> str:
 
 
 def _figure(value: float | None) -> str:
-    """Three digits or more for any figure that matters, and never an exponent."""
+    """Formats a figure with three digits or more if it matters, and never with an exponent."""
     if value is None:
         return "-"
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"

@@ -1,4 +1,4 @@
-"""A quick comparison with the CPU, for a GPU whose kind we have not been able to try ourselves."""
+"""Compares a GPU quickly with the CPU, where we have not been able to try its kind ourselves."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def self_check(device: Device, cpu: Device) -> None:
     random = np.random.default_rng(0)
 
     def values(*shape: int) -> NDArray[np.float32]:
-        """Exact in f16, so that both precisions must give the CPU's result."""
+        """Draws values that are exact in f16, so that both precisions must give the CPU's result."""
         return random.uniform(-1, 1, shape).astype(np.float16).astype(np.float32)
 
     x, weight, bias = values(1, 64, 13, 11), values(64, 64, 3, 3), values(64)

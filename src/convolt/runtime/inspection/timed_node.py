@@ -1,4 +1,4 @@
-"""One row of a profile. It is plain data, so a profile keeps no device memory or weights alive."""
+"""Holds one row of a profile as plain data, so that a profile keeps no device memory or weights alive."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class TimedNode(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """Each is None where there is no time to divide by."""
+    """How fast some nodes ran. Each rate is None where there is no time to divide by."""
 
     tflops: float | None
     gb_per_second: float | None

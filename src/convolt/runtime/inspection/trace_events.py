@@ -1,4 +1,4 @@
-"""A profile in Chrome's trace-event JSON, which Perfetto opens."""
+"""Writes a profile as Chrome's trace-event JSON, which Perfetto opens."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ TRACE_FORMAT = 1  # of the arguments that we put on the events
 
 
 def trace_of(nodes: Sequence[TimedNode], notes: Sequence[str]) -> dict[str, Any]:
-    """A track for each device. Nodes lie end to end in the order in which they ran, over their launches."""
+    """Returns a trace with a track for each device, where nodes lie end to end above their launches."""
     return {
         "traceEvents": list(_events(nodes)),
         "displayTimeUnit": "ns",

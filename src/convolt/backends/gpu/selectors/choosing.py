@@ -23,7 +23,10 @@ class Candidate(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Tuning files hold `key` and the candidates' names, so their wording must not change."""
+    """A layer and the candidates that could run it.
+
+    Tuning files hold `key` and the candidates' names, so their wording must not change.
+    """
 
     layer: str  # all that matters but the size of the image
     products: int
@@ -32,7 +35,7 @@ class Choice(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Sizes within half an octave are alike."""
+        """The layer's name in a tuning file. Amounts of work within half an octave share one."""
         return f"{self.layer}, 2^{round(2 * math.log2(max(self.products, 1))) / 2:g} products"
 
     @property
@@ -41,7 +44,7 @@ class Choice(NamedTuple):
 
 
 def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
-    """The one that was measured to be the quickest, or one compiled before, or the quickest by estimate."""
+    """Returns the launches of the tuned winner, or else of a kernel compiled before or best by estimate."""
 
     def tag(candidate: Candidate) -> str:
         return f"{choice.layer}: {candidate.name}"
@@ -61,7 +64,7 @@ def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
 
 
 def form(view: View, axis: int) -> str:
-    """An operand's type, and whether it loads eight at a time along `axis`."""
+    """Names an operand's type, with `x8` added if it loads eight elements at a time along `axis`."""
     return (
         f"{view.dtype}x8" if not view.dtype.is_blocked and has_aligned_octets(view, axis) else str(view.dtype)
     )

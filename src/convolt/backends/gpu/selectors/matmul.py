@@ -1,4 +1,4 @@
-"""The `MatMul` op: of all the kernels and operand types, what the cost model expects to be quickest."""
+"""Selects the kernel and operand types for a `MatMul` that the cost model expects to be quickest."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Product:
 
     @staticmethod
     def of(step: Step[MatMul]) -> Product:
-        """Batch axes that share their weights are merged into the rows where the strides allow."""
+        """Arranges a step's operands, merging batch axes that share weights into the rows where it can."""
         x, weight = step.inputs
         *positions, columns = step.output.shape
         shape = (*positions, x.shape[-1])
@@ -84,7 +84,10 @@ def _streams(kernel: Kernel) -> bool:
 
 
 def _is_worth_packing(weight: View) -> bool:
-    """Packing must happen once, for one matrix. It would make quantised weights several times as large."""
+    """Says whether to pack a weight, which pays only for one constant matrix.
+
+    Packing would make quantised weights several times as large.
+    """
     batch = zip(weight.shape[:-2], weight.strides[:-2], strict=True)
     is_one_matrix = all(length == 1 or not stride for length, stride in batch)
     return weight.is_constant and weight.size > 0 and is_one_matrix and not weight.dtype.is_blocked
@@ -105,7 +108,7 @@ def _candidate(
 
 
 def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator[tuple[float, Step[MatMul]]]:
-    """The step over its own operands and over copies that load faster, with the cycles that copying takes."""
+    """Yields the step, and forms of it over copies that load faster, each with the cycles of copying."""
 
     def forms(view: View) -> Iterator[tuple[float, View]]:
         yield 0, view
@@ -156,14 +159,14 @@ def _launches(product: Product, kernel: Kernel, target: KernelTarget) -> Iterato
 
 
 def _packs(weights: View, kernel: Kernel, target: KernelTarget) -> list[GpuLaunch]:
-    """As for a convolution with one tap."""
+    """Returns the launches that pack a matrix of weights, as for a convolution with one tap."""
     matrix = replace(weights, shape=weights.shape[-2:], strides=weights.strides[-2:])
     filters = matrix.unsqueezed(0).unsqueezed(3, 3)
     return pack_fragments(target, filters, kernel, weights.shape[-1], kernel.parameters["DEPTH"])
 
 
 def _tile(kernel: Kernel) -> tuple[int, int, int]:
-    """A workgroup's rows and columns, and the length of its steps along the sum."""
+    """Returns a workgroup's rows and columns, and how many terms of the sum it takes at a time."""
     sizes = kernel.parameters
     if kernel.family == "matmul_vector":
         return sizes["ROWS"], OCTET, kernel.threads // 2 * OCTET
@@ -204,7 +207,7 @@ def _streamed_step(x: View, kernel: Kernel) -> StreamedStep:
 
 
 def _unpacking(view: View, elements: int) -> float:
-    """Cycles to decode elements, or to load them one by one."""
+    """Estimates the cycles to decode elements, or to load them one by one."""
     if view.dtype.is_blocked:
         return elements / _DECODED_ELEMENTS
     return 0 if _loads_octets(view) else elements / cost.GATHERED_ELEMENTS

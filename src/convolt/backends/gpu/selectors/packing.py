@@ -1,4 +1,4 @@
-"""Packing weights for a kernel. Constant weights are packed once."""
+"""Packs weights into the layout that a kernel reads. Constant weights are packed once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from convolt.graph.view import View
 
 
 class Packing(NamedTuple):
-    """A layout of pack_weights.slang."""
+    """Describes a layout for pack_weights.slang to write."""
 
     dtype: DType
     output_tile: int  # outputs are padded to a multiple of this
@@ -60,7 +60,7 @@ def pack_weights(target: KernelTarget, weight: View, packing: Packing) -> GpuLau
 def pack_fragments(
     target: KernelTarget, weight: View, kernel: Kernel, channel_slice: int, depth: int
 ) -> list[GpuLaunch]:
-    """For weight_stream.slang, in whole steps of `depth` columns. The last launch writes the result."""
+    """Packs weights for weight_stream.slang, in runs of `depth` columns. The last launch writes them."""
     edge, tile_columns = kernel.matrix_size, MatrixTile.of(kernel).columns
     pack = pack_weights(target, weight, Packing(F16, tile_columns, channel_slice, edge, edge, depth))
     (plain,) = pack.writes
@@ -75,7 +75,7 @@ def pack_fragments(
 
 
 def _ascending(view: View) -> View:
-    """The same elements, with every reversed axis turned round."""
+    """Returns a view of the same elements, with every reversed axis turned round."""
     for axis, (length, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
         if stride < 0:
             view = view.sliced(axis, length - 1, length, -1)

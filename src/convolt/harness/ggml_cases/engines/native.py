@@ -1,4 +1,4 @@
-"""Cases on our own devices. There is no fallback, so a pass is always the named device's."""
+"""Runs cases on our own devices. There is no fallback, so a pass is always the named device's."""
 
 from __future__ import annotations
 

@@ -20,7 +20,10 @@ def channels_first(x: Tensor) -> Tensor:
 
 
 class Conv:
-    """Keeps the height and width, and pads no frames. A kernel of two sizes applies to each frame."""
+    """A convolution that keeps the height and width, and pads no frames.
+
+    A 2D kernel applies to each frame.
+    """
 
     def __init__(self, weights: Weights, inputs: int, outputs: int | None, kernel: tuple[int, ...]) -> None:
         self.bias = weights.tensor("bias", [outputs])
@@ -34,7 +37,7 @@ class Conv:
 
 
 class CausalConv:
-    """Sees the two frames before each. It takes its input channels last, as the cache holds it."""
+    """A convolution that also sees the two frames before each. Its input is channels-last, like the cache."""
 
     def __init__(self, weights: Weights, inputs: int, outputs: int | None = None, size: int = 3) -> None:
         self._conv = Conv(weights, inputs, outputs, (3, size, size))
@@ -55,7 +58,7 @@ def after_zeros(frames: Tensor, count: int) -> Tensor:
 
 
 class RmsNorm:
-    """Over the channels, which it leaves last."""
+    """An RMS norm over the channels. Its result has the channels last."""
 
     def __init__(self, weights: Weights, channels: int, axes: int = 3) -> None:
         self._gamma = weights.tensor("gamma", [channels, *[1] * axes]).reshape(channels)
@@ -88,7 +91,7 @@ class ResidualBlock:
 
 
 class AttentionBlock:
-    """One head, within each frame."""
+    """Attends with one head over the pixels of each frame."""
 
     def __init__(self, weights: Weights, channels: int) -> None:
         self.outputs = channels

@@ -1,4 +1,4 @@
-"""What Wan's own files and diffusers' call each part."""
+"""Lists what Wan's own files and those of diffusers call each part."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def names_of(weights: Weights) -> Names | None:
 
 
 def layers_of(stage: Weights) -> list[Weights]:
-    """A stage's residual blocks and resampler. Where the file has no stages, `stage` is one such layer."""
+    """Lists a stage's residual blocks and resampler. In a file without stages, `stage` is one such layer."""
     lists = ("resnets", "upsamplers", "downsamples", "upsamples")
     listed = [layer for name in lists for layer in stage[name].numbered()]
     return listed + [stage[name] for name in ("downsampler", "upsampler") if stage[name].names()] or [stage]
