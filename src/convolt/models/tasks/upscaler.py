@@ -69,6 +69,17 @@ class Upscaler(Model):
         has_channel_axis = isinstance(image, np.ndarray) and image.ndim == 3
         return np.atleast_3d(enlarged) if has_channel_axis else enlarged
 
+    def enlarge(
+        self,
+        pixels: Pixels,
+        *,
+        scale: float | None = None,
+        tile: int | None = None,
+        progress: Progress | None = None,
+    ) -> Pixels:
+        """Enlarges `[height, width, channels]` of grey or RGB, with any alpha last, into a fresh array."""
+        return np.ascontiguousarray(self.upscale(pixels, scale=scale, tile=tile, progress=progress))
+
     def upscale_picture(
         self, picture: Picture, scale: float | None, tile: int | None, progress: Progress | None
     ) -> Picture:
