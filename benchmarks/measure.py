@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import stored
-from sections import CPU_SECTIONS, GPU_SECTIONS
+from sections import CPU_SECTIONS, GPU_SECTIONS, HOST_SECTIONS
 from sections.run import Run, Section, in_new_process
 
 from convolt.backends.cpu.threads import thread_count
@@ -28,6 +28,7 @@ _PRINTED = ("status", "reason", "time_us", "ratios", "peer_problems")
 def measure(name: str, section: Section, run: Run, versions: dict[str, str], folder: Path) -> bool:
     """Measures and stores one section, and says whether it ran to its end with every result right."""
     kind = run.device.kind if run.device.kind in ("cpu", "software") else "gpu"
+    kind = "host" if name in HOST_SECTIONS else kind
     result: stored.Stored = {
         "format": stored.FORMAT,
         "section": name,
@@ -65,7 +66,8 @@ def measure(name: str, section: Section, run: Run, versions: dict[str, str], fol
 def measure_all(options: argparse.Namespace) -> bool:
     os.environ["CONVOLT_TUNING"] = "off"
     device, versions = in_new_process(describe_device, options.device)
-    sections = CPU_SECTIONS if device.kind == "cpu" else GPU_SECTIONS
+    usual = CPU_SECTIONS if device.kind == "cpu" else GPU_SECTIONS
+    sections = usual | HOST_SECTIONS
     if unknown := [name for name in options.sections if name not in sections]:
         raise UsageError(
             f"there is no section {unknown[0]!r} for {device.name}; choose {', '.join(sections)}"
@@ -74,8 +76,11 @@ def measure_all(options: argparse.Namespace) -> bool:
         options.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Error(f"cannot make the folder {options.output}: {error.strerror}") from None
-    run, own = Run(device, options.ggml, options.small, options.jobs), {"convolt": versions["convolt"]}
-    names = dict.fromkeys(options.sections or sections)
+    run, own = (
+        Run(device, options.ggml, options.small, options.jobs, options.released),
+        {"convolt": versions["convolt"]},
+    )
+    names = dict.fromkeys(options.sections or usual)
     passed = [measure(name, sections[name], run, own, options.output) for name in names]
     return all(passed)
 
@@ -83,10 +88,12 @@ def measure_all(options: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     listed = f"all by default: {', '.join(GPU_SECTIONS)}; on the CPU, {', '.join(CPU_SECTIONS)}"
+    listed += f"; only when named, {', '.join(HOST_SECTIONS)}"
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=listed)
     parser.add_argument("-b", "--device", default="auto")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
     parser.add_argument("--ggml", type=Path, metavar="FOLDER", help="of ggml's shared libraries")
+    parser.add_argument("--released", type=Path, metavar="FOLDER", help="`src` of the released convolt")
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="networks that prepare at once")
     parser.add_argument("--small", action="store_true", help="cut-down sizes, to try this script")
     try:

@@ -173,6 +173,18 @@ def _specialisation(result: Stored) -> list[str]:
     return [*parts, table(columns, layers + whole)]
 
 
+def _planning(result: Stored) -> list[str]:
+    rows = result["rows"]
+    return [
+        table([_CASE._replace(title="Network"), *_compared(rows, {"released": "the release"}, 1e3)], rows)
+    ]
+
+
+def _planning_depth(result: Stored) -> list[str]:
+    growth = Column("× the first", lambda row: f"{row['growth']:.1f}")
+    return [table([_CASE._replace(title="Network"), _time("ms", unit=1e3), growth], result["rows"])]
+
+
 _GPU_NETWORKS = _networks(
     torch_eager="eager", torch_cuda_graph="CUDA graph", torch_eager_numpy="eager, from NumPy"
 )
@@ -186,6 +198,9 @@ _BODIES: dict[str, Callable[[Stored], list[str]]] = {
     "other-networks-gpu": _GPU_NETWORKS,
     "specialisation-gpu": _specialisation,
     "startup-gpu": _startup,
+    "released-gpu": _against(released="the release"),
+    "planning-host": _planning,
+    "planning-depth-host": _planning_depth,
     "conv2d-cpu": _against(ggml="ggml", torch="PyTorch"),
     "networks-cpu": _networks(torch_eager="PyTorch"),
 }

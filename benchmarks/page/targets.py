@@ -43,6 +43,10 @@ def _warm_start(result: Stored) -> list[float | None]:
     ]
 
 
+def _growth(result: Stored) -> list[float | None]:
+    return [row["growth"] for row in result["rows"]]
+
+
 def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> SpeedTarget:
     work = f"{name} against {'eager PyTorch' if peer == 'torch_eager' else 'a CUDA graph'}"
     return SpeedTarget(
@@ -70,6 +74,8 @@ TARGETS = (
     SpeedTarget(
         "First result of `classify`, warm", "startup-gpu", _warm_start, max, 2, "{:.2f} s", is_limit=True
     ),
+    SpeedTarget("Planning a new shape against c786746, worst", "planning-host", _ratios("released"), min, 8),
+    SpeedTarget("Planning ten times the layers", "planning-depth-host", _growth, max, 12, is_limit=True),
     SpeedTarget("CPU: CONV_2D against PyTorch, mean", "conv2d-cpu", _ratios("torch"), _mean, 1),
     *(_network(name, 0.8, kind="cpu") for name in ("resnet-50", "real-esrgan-x4plus")),
 )

@@ -1,6 +1,6 @@
 """Lists the sections that `measure.py` can measure, in the order in which it does."""
 
-from sections import networks, single_ops, specialisation, startup
+from sections import networks, planning, released, single_ops, specialisation, startup
 from sections.run import Section
 
 GPU_SECTIONS: dict[str, Section] = {
@@ -13,5 +13,8 @@ GPU_SECTIONS: dict[str, Section] = {
     "startup": startup.first_result,
     "specialisation": specialisation.against_twin,
     "other-networks": networks.others,
+    "released": released.no_loss,
 }
 CPU_SECTIONS: dict[str, Section] = {"conv2d": single_ops.conv2d, "networks": networks.with_targets}
+# These time the host's own work, so a software driver serves as well as a GPU. They run only when named.
+HOST_SECTIONS: dict[str, Section] = {"planning": planning.new_shape, "planning-depth": planning.depth}

@@ -25,6 +25,7 @@ class Run:
     ggml: Path | None
     small: bool
     jobs: int | None = None
+    released: Path | None = None  # the folder `src` of the released convolt
 
     @property
     def timeout(self) -> int:

@@ -7,7 +7,7 @@ import publish
 import pytest
 import stored
 from page import chart, model_times, tables, targets
-from sections import CPU_SECTIONS, GPU_SECTIONS
+from sections import CPU_SECTIONS, GPU_SECTIONS, HOST_SECTIONS
 from sections.networks import as_row
 
 from convolt import Error
@@ -66,6 +66,7 @@ def test_the_chart_is_the_same_each_time(tmp_path):
 
 def test_every_section_has_its_place_on_the_page():
     measured = [f"{name}-gpu" for name in GPU_SECTIONS] + [f"{name}-cpu" for name in CPU_SECTIONS]
+    measured += [f"{name}-host" for name in HOST_SECTIONS]
     assert set(measured) == set(tables.SECTIONS) >= {target.section for target in targets.TARGETS}
     page = publish.TABLES.read_text("utf-8")
     with pytest.raises(Error, match="random-gpu"):
