@@ -64,6 +64,7 @@ def problems():
         ),
         OpProblem(lambda x: ops.conv2d(x, uniform(9, 1, 5, 5), padding=2, groups=9), (1, 9, 19, 24)),
         OpProblem(lambda x: ops.argmax(ops.cast(x * 600, "i32"), 1), (40, 9)),
+        OpProblem(lambda x, a, b: x[..., :1] * a + x[..., 1:] * b, (3, 5, 6, 2), (5, 6, 2), (5, 6, 2)),
         OpProblem(ops.deform_conv2d, (1, 8, 6, 7), (1, 18, 4, 5), (8, 8, 3, 3)),
     ]
     return others + [HarnessProblem(case) for turn in turns for case in turn if case]

@@ -15,34 +15,54 @@ from convolt.graph.definitions.checks import FLOATS
 from convolt.graph.definitions.convolution import Conv, ConvTranspose
 from convolt.graph.definitions.elementwise import SWAPPED, Copy
 from convolt.graph.definitions.leaves import constant
-from convolt.graph.definitions.movement import Permute
+from convolt.graph.definitions.movement import Permute, Reshape
 from convolt.graph.definitions.resize import Resize
 from convolt.graph.definitions.spatial import Pad
 from convolt.graph.folding import constant_view
 from convolt.graph.host_bytes import HostBytes, computed_key
 from convolt.graph.node import MAX_STAGES, Graph, Node, Shape, Stage
+from convolt.graph.patterns import join_patterns, share_repeats
+from convolt.graph.tensor import Tensor, node_of
 from convolt.graph.view import View
 
 _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
 def optimise(graph: Graph) -> Graph:
-    graph = graph.rewritten(lambda node, _: _fold_padding(node))
+    graph = share_repeats(join_patterns(graph))
+    graph = graph.rewritten(lambda node, _: _trim_taps(_fold_padding(node)))
     graph = _fuse_epilogues(graph)
     return graph.rewritten(lambda node, _: _fold_channel_scales(node))
 
 
 def _fold_padding(node: Node) -> Node:
-    """A convolution pads with zeros for free, unevenly too."""
+    """A convolution pads with zeros for free, unevenly too. A reshape of the other axes may lie between."""
     if not isinstance(node.op, Conv):
         return node
-    padded, weight = node.inputs
+    x, weight = node.inputs
+    padded, axes = x.inputs[0] if isinstance(x.op, Reshape) else x, len(node.op.stride)
     pad = padded.op
-    if not isinstance(pad, Pad) or pad.mode != "constant" or pad.value or any(map(any, pad.padding[:2])):
+    if not isinstance(pad, Pad) or pad.mode != "constant" or pad.value or padded.shape[-axes:] != x.shape[2:]:
         return node
-    pairs = zip(node.op.padding, pad.padding[2:], strict=True)
+    if any(map(any, pad.padding[:-axes])):
+        return node
+    pairs = zip(node.op.padding, pad.padding[-axes:], strict=True)
     padding = tuple((own[0] + added[0], own[1] + added[1]) for own, added in pairs)
-    return node.changed(op=replace(node.op, padding=padding), inputs=(padded.inputs[0], weight))
+    inner = Tensor(padded.inputs[0]).reshape(x.shape[:2] + padded.inputs[0].shape[-axes:])
+    return node.changed(op=replace(node.op, padding=padding), inputs=(node_of(inner), weight))
+
+
+def _trim_taps(node: Node) -> Node:
+    """Drops a 3-D kernel's first planes if most meet only padding, as on a causal video's first frame."""
+    op = node.op
+    if not isinstance(op, Conv) or len(op.stride) < 3 or node.shape[2] > 1:
+        return node
+    (x, weight), (before, after) = node.inputs, op.padding[0]
+    unused = before // op.dilation[0]
+    if not weight.shape[2] > unused > weight.shape[2] / 2:
+        return node
+    padding = ((before - unused * op.dilation[0], after), *op.padding[1:])
+    return node.changed(op=replace(op, padding=padding), inputs=(x, node_of(Tensor(weight)[:, :, unused:])))
 
 
 def _fuse_epilogues(graph: Graph) -> Graph:
@@ -142,27 +162,27 @@ def _fold_upsampling(node: Node) -> Node:
         return node
     if max(factors) == 1 or any(factor > size for factor, size in zip(factors, taps, strict=True)):
         return node  # a launch for each phase would gain nothing
-    shape = (*weight.shape[1::-1], *(size + factor - 1 for size, factor in zip(taps, factors, strict=True)))
-    summed = _computed(("upsampled", factors), [weight], shape, lambda values: _summed_taps(values, factors))
+    shape = (*weight.shape[:2], *(size + factor - 1 for size, factor in zip(taps, factors, strict=True)))
+    summed = _computed(
+        ("summed taps", factors), [weight], shape, lambda values: _summed_taps(values, factors)
+    )
     if not _fits_f16(summed):
         return node
     padding = tuple(size - 1 - before for size, (before, _) in zip(taps, op.padding, strict=True))
     transposed = ConvTranspose(factors, padding, (0,) * len(taps), op.dilation)
-    return node.changed(op=transposed, inputs=(enlarged.inputs[0], summed))
+    return node.changed(op=transposed, inputs=(enlarged.inputs[0], node_of(Tensor(summed).transpose(0, 1))))
 
 
-def _summed_taps(weight: NDArray[Any], factors: Shape) -> NDArray[np.float32]:
-    summed = np.flip(weight.astype(np.float32), tuple(range(2, weight.ndim))).swapaxes(0, 1)
-    for axis, factor in enumerate(factors, 2):
-        summed = _running_sums(summed, axis, factor)
-    return summed
+def _summed_taps(weight: NDArray[Any], factors: Shape) -> NDArray[Any]:
+    """Reverses the taps on each axis, and sums every stretch of a factor's length that meets them.
 
-
-def _running_sums(values: NDArray[np.float32], axis: int, length: int) -> NDArray[np.float32]:
-    """The sum of every stretch of `length` that meets the values along `axis`."""
-    margins = [(length - 1,) * 2 if other == axis else (0, 0) for other in range(values.ndim)]
-    stretches = np.lib.stride_tricks.sliding_window_view(np.pad(values, margins), length, axis)
-    return np.asarray(stretches.sum(-1))
+    That is linear, so one matrix product does it, far sooner than sums over such short axes would.
+    """
+    sums = np.ones((1, 1), np.float32)
+    for size, factor in zip(weight.shape[2:], factors, strict=True):
+        band = np.tri(size, size + factor - 1, factor - 1) - np.tri(size, size + factor - 1, -1)
+        sums = np.kron(sums, band[::-1].astype(np.float32))
+    return weight.reshape(-1, len(sums)).astype(np.float32, copy=False) @ sums
 
 
 def _repeats(node: Node, axes: int) -> Shape | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from convolt.formats.dtypes import F32, I32, DType
@@ -63,6 +64,31 @@ class Copy(Op):
 
     def cut_unit(self, axis: int, result: Shape) -> int:
         return 1
+
+
+@dataclass(frozen=True)
+class MixPairs(Op):
+    """Turns each pair `(x, y)` of neighbours on the last axis into `x * first + y * second`.
+
+    The inputs are the pairs, `first` and `second`. Their last axes have one length, and the others broadcast.
+    Only a pass makes this op, so saved programs have no name for it.
+    """
+
+    name = "mix_pairs"
+    follows_input_layout = True
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        require_floats(self.name, *inputs)
+        shape = inputs[0].shape
+        fits = broadcast_shapes(self.name, *(node.shape for node in inputs)) == shape and shape[-1] % 2 == 0
+        require(fits, self.name, f"{list(shape)} needs whole pairs, and factors that are no larger")
+        return shape, F32
+
+    def flops(self, result: Shape, *inputs: Shape) -> int:
+        return 3 * math.prod(result)
+
+    def cut_unit(self, axis: int, result: Shape) -> int:
+        return 2 if axis == len(result) - 1 else 1
 
 
 _TO_F32 = Copy()

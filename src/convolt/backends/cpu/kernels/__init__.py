@@ -8,6 +8,7 @@ from convolt.backends.cpu.kernels import (  # noqa: F401
     deformable,
     im2col,
     matrix,
+    mix_pairs,
     pad,
     pool,
     resize,

@@ -7,6 +7,7 @@ from convolt.backends.gpu.selectors import (  # noqa: F401
     get_rows,
     im2col,
     matmul,
+    mix_pairs,
     pool,
     resample,
     softmax,
