@@ -32,11 +32,12 @@ class _Recorded(NamedTuple):
 class Workspace:
     """Stays within `limit` and within what the driver has free. Hold `lock` to use it or its executables."""
 
-    def __init__(self, device: Device, limit: int | None = None) -> None:
+    def __init__(self, device: Device, limit: int | None = None, shapes: int = MAX_RECORDED_SHAPES) -> None:
         self.device = device
+        self._shapes = shapes
         self.limit = limit
         self.lock = unlocked_after_fork(threading.RLock())
-        self._recorded: Recent[Hashable, _Recorded] = Recent(MAX_RECORDED_SHAPES)
+        self._recorded: Recent[Hashable, _Recorded] = Recent(shapes)
         self._arenas: list[Buffer] | None = None
         self._pool = ArrayPool(device)
 
@@ -58,9 +59,7 @@ class Workspace:
         self.require(footprint, _nbytes(_resident(plan) - self._buffers()))
         self._free_arenas()
         self._recorded.pop(key, None)
-        while self._recorded and (
-            len(self._recorded) >= MAX_RECORDED_SHAPES or not self._has_room(plan, footprint)
-        ):
+        while self._recorded and (len(self._recorded) >= self._shapes or not self._has_room(plan, footprint)):
             self._recorded.drop_oldest()
         # A driver may refuse what its budget promised, so a failure is tried again with all else freed.
         for _ in range(2):

@@ -27,7 +27,7 @@ from convolt.frontends.ggml.worker.release import WeightRelease, release_delay
 from convolt.notices import notices
 
 if TYPE_CHECKING:
-    from convolt.frontends.ggml.engine import Engine  # type: ignore[import-not-found,unused-ignore]
+    from convolt.frontends.ggml.engine import Engine
 
 
 def open_engine(settings: BackendSettings) -> Engine:
