@@ -87,6 +87,17 @@ def test_an_edge_matches_pytorch(case, device):
     assert_same(convolt.compile(imported(case), device, fallback=False)(x), function(x))
 
 
+def beside_a_convolution(x, whole):
+    joined = torch.cat([F.conv2d(x, torch.ones(8, 3, 1, 1)), whole], 1)
+    return [(joined[:, 8:] - 2048).long(), joined.amax(1).long(), joined.argmax(1)]
+
+
+def test_integers_beside_a_convolution_stay_exact_at_f16(gpu):
+    inputs = PICTURES, 2049 + torch.arange(320).reshape(2, 8, 5, 4)
+    program = convolt.from_torch(Function(beside_a_convolution), *inputs, device=gpu, precision="f16")
+    assert_same(program(*inputs), beside_a_convolution(*inputs))
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -90,6 +92,18 @@ def test_a_weight_becomes_a_constant_once_for_all_its_uses_and_shapes():
     for rows in 2, 3:
         x = torch.from_numpy(uniform(rows, 4))
         assert nmse(convolt.compile(function, "cpu")(x), network(x)) < 1e-9
+
+
+def test_the_weights_of_the_modules_copy_are_not_copied_again():
+    layer, x = nn.Linear(1024, 1024), uniform(2, 1024)
+    convolt.from_torch(layer, x, device="cpu")  # so that PyTorch has imported all that it needs
+    tracemalloc.start()  # which sees NumPy's memory, and not PyTorch's
+    try:
+        program = convolt.from_torch(layer, x, device="cpu")
+        program.explain(x[:1])
+        assert tracemalloc.get_traced_memory()[1] < layer.weight.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 @torch.no_grad()

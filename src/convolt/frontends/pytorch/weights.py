@@ -8,11 +8,22 @@ from typing import Any
 
 import torch
 
-from convolt.graph.tensor import Tensor, as_tensor
+from convolt.formats.dtypes import F32
+from convolt.graph.definitions.leaves import constant
+from convolt.graph.host_bytes import HostBytes
+from convolt.graph.tensor import Tensor
 
 
 def as_array(value: Any) -> Any:
     return (value.float() if value.is_floating_point() else value).numpy(force=True)
+
+
+def _sharing_memory(value: Any) -> Tensor:
+    """Nobody writes to our copy of the module, so a weight, or its transpose, needs no further copy."""
+    axes = range(value.ndim)
+    order = list(axes) if value.is_contiguous() else sorted(axes, key=lambda axis: -value.stride(axis))
+    dense = as_array(value.permute(order))
+    return Tensor(constant(HostBytes.owning(dense), dense.shape, F32)).permute([*map(order.index, axes)])
 
 
 class Weights:
@@ -43,5 +54,5 @@ class Weights:
         recipe = self._recipes[node]
         if recipe not in self.constants:
             known = self._earlier.get(recipe)
-            self.constants[recipe] = as_tensor(as_array(value)) if known is None else known
+            self.constants[recipe] = _sharing_memory(value) if known is None else known
         return self.constants[recipe]
