@@ -128,3 +128,31 @@ def test_a_fork_while_another_thread_opens_a_device(gpu):
     in_child(lambda: (refused(convolt.devices), refused(double, "auto"), double("cpu")(x)))
     """
     run(script, gpu)
+
+
+def test_a_fork_while_other_threads_are_in_calls(gpu):
+    script = """
+    from convolt.backends.cpu.device import CpuDevice
+    from convolt.backends.vulkan.pipelines import PipelineFactory
+
+    parent, reached = os.getpid(), threading.Semaphore(0)
+    def stall(kind, name):
+        method = getattr(kind, name)
+        def stalled(*arguments):
+            if os.getpid() == parent:
+                reached.release()
+                forked.wait()
+            return method(*arguments)
+        setattr(kind, name, stalled)
+
+    forked, on_gpu, on_cpu = threading.Event(), double(gpu), double("cpu")
+    for program, kind, name in (on_gpu, PipelineFactory, "create"), (on_cpu, CpuDevice, "allocate"):
+        stall(kind, name)
+        threading.Thread(target=program, args=[x]).start()
+        reached.acquire()
+    try:
+        in_child(lambda: (refused(on_gpu, x), np.testing.assert_equal(on_cpu(x), 2)))
+    finally:
+        forked.set()
+    """
+    run(script, gpu)
