@@ -40,6 +40,10 @@ NOT_RUN = {
         "it runs other tests",
         "fuzz/test_fuzz.py",
     ),
+    "CONVOLT_FUZZ_ROUNDS=5000 CONVOLT_FUZZ_SEED=0 ./test tests/graph/test_random_graphs.py": (
+        "it runs other tests",
+        "graph/test_random_graphs.py",
+    ),
     "brew install molten-vk vulkan-loader": ("it needs a Mac", None),
     "convolt report -b metal": ("it needs a Mac", "cli/test_report.py"),
     "convolt test -b metal": ("it needs a Mac", "metal/test_cases.py"),

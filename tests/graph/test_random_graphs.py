@@ -1,93 +1,33 @@
-"""Seeded random graphs, rich in shared nodes, views and concatenations, against PyTorch."""
+"""The graph fuzzer: seeded random graphs against PyTorch, on each device and at each precision."""
 
+import os
 import random
-from functools import partial
 
 import numpy as np
-import torch
-from support import uniform
-from support.oracle import TORCH, run
+import pytest
+from graph.random_graph import RandomGraph
+from graph.random_moves import normalise_by_hand
 
-from convolt import Program, compile, load, ops
+import convolt
 from convolt.backends.base import Refusal
 from convolt.backends.cpu.device import CpuDevice
 from convolt.runtime.inspection.check import Check
-from convolt.runtime.workspace import Workspace
 
-
-def random_graph(seed, o, constant, *inputs):
-    """Draws by shapes alone, so that both libraries build the same graph."""
-    rng, pool = random.Random(seed), list(inputs)
-
-    def pick(fits=lambda _: True):
-        return rng.choice([tensor for tensor in pool if fits(tensor)][-4:])
-
-    def weights(*shape):
-        return constant(uniform(*shape, seed=rng.randrange(99)) / 2)
-
-    def convolve(x):
-        outputs, taps = rng.choice([3, 8]), rng.choice([1, 3])
-        return o.conv2d(
-            x, weights(outputs, x.shape[1], taps, taps) / x.shape[1], weights(outputs), 1, taps // 2
-        )
-
-    def join(x):
-        axis = rng.choice([1, 1, 1, 0, 3])
-        rest = lambda y: (y.shape[:axis], y.shape[axis + 1 :])  # noqa: E731
-        return o.cat([x, *(pick(lambda y: rest(y) == rest(x)) for _ in range(rng.randint(1, 2)))], axis)
-
-    def cut(x):
-        axis = rng.randrange(4)
-        return x[*[slice(None)] * axis, rng.randrange(x.shape[axis]) :: rng.randint(1, 2)]
-
-    moves = [
-        convolve,
-        convolve,
-        join,
-        join,
-        cut,
-        o.relu,
-        o.tanh,
-        lambda x: x * weights(x.shape[1], 1, 1),
-        lambda x: weights(1, x.shape[1], 1, 1) + x,
-        lambda x: x - pick(lambda y: y.shape == x.shape),
-        lambda x: x[:, :1] * pick(lambda y: y.shape == x.shape),
-        lambda x: x.permute(*rng.sample(range(4), 4)),
-        lambda x: x.reshape(*rng.sample(list(x.shape), 4)),
-        lambda x: o.pad(x, [rng.randint(0, 1) for _ in range(4)]),
-        lambda x: o.max_pool2d(x, 3, 1, 1),
-        lambda x: o.softmax(x, rng.randrange(4)),
-        lambda x: x @ weights(x.shape[3], 4),
-    ]
-    for _ in range(rng.randint(1, 14)):
-        pool.append(rng.choice(moves)(pick()))
-    return [pool[-1], *rng.choices(pool, k=rng.randint(0, 3))]
-
-
-INPUTS = [uniform(2, 8, 4, 4), uniform(2, 3, 4, 4)]
-
-
-def assert_agrees(seed, results, tolerance):
-    expected = random_graph(seed, TORCH, torch.tensor, *map(torch.tensor, INPUTS))
-    for result, wanted in zip(results, expected, strict=True):
-        np.testing.assert_allclose(
-            result, wanted.numpy(), tolerance, tolerance, err_msg=f"{seed=}", strict=True
-        )
-
-
-def test_random_graphs():
-    for seed in range(300):
-        assert_agrees(seed, run(partial(random_graph, seed, ops, np.asarray), *INPUTS), 2e-5)
+ROUNDS = os.environ.get("CONVOLT_FUZZ_ROUNDS")
+FIRST_SEED = int(os.environ.get("CONVOLT_FUZZ_SEED", "0"))
+IMAGES = [(4, 4), (5, 8), (8, 3), (1, 7), (6, 6)]
 
 
 class PickyDevice(CpuDevice):
-    """Keeps activations in f16, as a GPU does, and declines some ops."""
+    """Is planned for as a GPU is, with f16 activations, but is quick to run. It declines some ops."""
 
     narrows_activations = True
+    folds_upsampling = True
 
-    def __init__(self, declined):
+    def __init__(self, seed):
         super().__init__()
-        self.declined = declined
+        names = ["conv2d", "copy", "pad", "max_pool2d", "softmax", "matmul", "mean"]
+        self.declined = random.Random(seed).sample(names, seed % 3)
 
     def select(self, step, precision, familiar=()):
         if step.op.name in self.declined:
@@ -95,28 +35,66 @@ class PickyDevice(CpuDevice):
         return super().select(step, precision)
 
 
-def test_random_graphs_in_f16_with_fallbacks():
-    for seed in range(300):
-        declined = random.Random(seed).sample(
-            ["conv2d", "copy", "pad", "max_pool2d", "softmax", "matmul"], seed % 3
-        )
-        program = Program(
-            partial(random_graph, seed, ops, np.asarray), Workspace(PickyDevice(declined)), "f16", True
-        )
-        assert_agrees(seed, program(*INPUTS), 5e-3)
+def arrays_of(graph):
+    return [value.array for value in graph.inputs]
+
+
+def mismatch(seed, device, precision):
+    """Runs one program at two input sizes, and then at the first again. Describes what went wrong."""
+    graphs = {image: RandomGraph(seed, precision, image) for image in random.Random(seed).sample(IMAGES, 2)}
+    is_picky = isinstance(device, PickyDevice)
+    program = convolt.compile(lambda x, y: graphs[x.shape[2:]](x, y), device, precision, fallback=is_picky)
+    for graph in [*graphs.values(), *graphs.values()][:3]:
+        try:
+            problem = graph.mismatch(program(*arrays_of(graph)))
+        except Exception as error:  # so that a crash names its seed too
+            problem = repr(error)
+        if problem:
+            return f"CONVOLT_FUZZ_SEED={seed} CONVOLT_FUZZ_ROUNDS=1: {problem}\n{graph}"
+    return None
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "rounds"),
+    [("cpu", "f32", 60), ("picky", "f32", 20), ("picky", "f16", 80), ("gpu", "f32", 6), ("gpu", "f16", 6)],
+    ids=["cpu-f32", "picky-f32", "picky-f16", "gpu-f32", "gpu-f16"],
+)
+def test_random_graphs_match_pytorch(target, precision, rounds, request):
+    name = request.getfixturevalue("gpu") if target == "gpu" else "cpu"
+    seeds = range(FIRST_SEED, FIRST_SEED + int(ROUNDS or rounds))
+    found = (mismatch(seed, PickyDevice(seed) if target == "picky" else name, precision) for seed in seeds)
+    if problems := list(filter(None, found)):
+        pytest.fail("\n\n".join([f"{len(problems)} of {len(seeds)} graphs differ", *problems]), pytrace=False)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("f32", 2.0**-11), ("f16", 0.1)])
+def test_the_bound_is_tight_enough_to_show_a_small_error(precision, error):
+    graphs = [RandomGraph(seed, precision, IMAGES[0]) for seed in range(20)]
+    for graph in graphs:
+        exact = [output.exact.float().numpy() for output in graph.outputs]
+        assert graph.mismatch(exact) is None
+        assert graph.mismatch([each * np.float32(1 + error) for each in exact])
+
+
+def test_the_squares_of_a_large_convolution_are_within_the_bound_at_f16(gpu):
+    graph = RandomGraph(0, "f16", IMAGES[0])
+    x = graph.inputs[0]
+    weight = graph.constant(8, 8, 1, 1, scale=300 / float(x.exact.max()))
+    y = graph.step("conv2d", lambda o, x, w: o.conv2d(x, w), x, weight, kind="product")
+    graph.outputs = [normalise_by_hand(graph, y)]
+    assert 600 < y.exact.abs().max() < 1200
+    assert graph.mismatch(convolt.compile(graph, gpu, "f16", fallback=False)(*arrays_of(graph))) is None
 
 
 def test_a_check_raises_no_false_alarm_and_changes_no_result():
     check = Check("picky")
-    for seed in range(100):
-        device = PickyDevice(["pad", "softmax"][: seed % 3])
-        program = Program(partial(random_graph, seed, ops, np.asarray), Workspace(device), "f16", True)
-        with check.watching():
-            assert_agrees(seed, program(*INPUTS), 5e-3)
+    with check.watching():
+        assert [mismatch(seed, PickyDevice(seed), "f16") for seed in range(20)] == [None] * 20
     assert "agree with the CPU" in check.verdict()
 
 
 def test_random_graphs_survive_saving(tmp_path):
-    for seed in range(100):
-        compile(partial(random_graph, seed, ops, np.asarray), "cpu").save(tmp_path / "saved", *INPUTS)
-        assert_agrees(seed, load(tmp_path / "saved", "cpu")(*INPUTS), 2e-5)
+    for seed in range(40):
+        graph = RandomGraph(seed, "f32", IMAGES[1])
+        convolt.compile(graph, "cpu").save(tmp_path / "saved", *arrays_of(graph))
+        assert graph.mismatch(convolt.load(tmp_path / "saved", "cpu")(*arrays_of(graph))) is None, seed
