@@ -14,14 +14,14 @@ Sizes = int | Sequence[int]
 
 
 def per_axis(op: str, what: str, value: Sizes, axes: int) -> Shape:
-    """One number for all axes, or one for each."""
+    """Returns a number for each axis, from one number for them all or from one for each."""
     values = integers(op, what, [value] if type(value) is int or not np.ndim(value) else value)
     require(len(values) in (1, axes), op, f"{what} needs 1 or {axes} values, not {len(values)}")
     return values * (axes // len(values))
 
 
 def per_channel(op: str, what: str, values: TensorLike, like: Tensor) -> Tensor:
-    """A vector with one value for each channel of `like`, shaped to broadcast against it."""
+    """Shapes a vector, which has one value for each channel of `like`, to broadcast against it."""
     vector, channels = as_floats(values), like.shape[1]
     require(vector.shape == (channels,), op, f"{what} needs shape [{channels}], not {list(vector.shape)}")
     return vector.reshape(channels, *[1] * (like.ndim - 2))

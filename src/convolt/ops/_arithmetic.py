@@ -6,55 +6,55 @@ from convolt.graph.tensor import Tensor, TensorLike, as_tensor, pointwise
 
 
 def abs(input: TensorLike) -> Tensor:
-    """The absolute value."""
+    """Returns the absolute value."""
     return pointwise("abs", input)
 
 
 def exp(input: TensorLike) -> Tensor:
-    """`e ** x`."""
+    """Computes `e ** x`."""
     return pointwise("exp", input)
 
 
 def log(input: TensorLike) -> Tensor:
-    """The natural logarithm."""
+    """Returns the natural logarithm."""
     return pointwise("log", input)
 
 
 def sqrt(input: TensorLike) -> Tensor:
-    """The square root."""
+    """Returns the square root."""
     return pointwise("sqrt", input)
 
 
 def rsqrt(input: TensorLike) -> Tensor:
-    """`1 / sqrt(x)`."""
+    """Computes `1 / sqrt(x)`."""
     return 1 / sqrt(input)
 
 
 def pow(input: TensorLike, exponent: float) -> Tensor:
-    """`x ** exponent`, where the exponent is a number."""
+    """Computes `x ** exponent`, where the exponent is a number."""
     return as_tensor(input) ** exponent
 
 
 def erf(input: TensorLike) -> Tensor:
-    """The error function."""
+    """Returns the error function."""
     return pointwise("erf", input)
 
 
 def sin(input: TensorLike) -> Tensor:
-    """The sine of an angle in radians."""
+    """Returns the sine of an angle in radians."""
     return pointwise("sin", input)
 
 
 def cos(input: TensorLike) -> Tensor:
-    """The cosine of an angle in radians."""
+    """Returns the cosine of an angle in radians."""
     return pointwise("cos", input)
 
 
 def maximum(input: TensorLike, other: TensorLike) -> Tensor:
-    """The larger of each pair, or NaN if either is."""
+    """Returns the larger of each pair, or NaN if either is."""
     return pointwise("max", input, other)
 
 
 def minimum(input: TensorLike, other: TensorLike) -> Tensor:
-    """The smaller of each pair, or NaN if either is."""
+    """Returns the smaller of each pair, or NaN if either is."""
     return pointwise("min", input, other)

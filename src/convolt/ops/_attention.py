@@ -1,4 +1,4 @@
-"""Attention."""
+"""The attention op and its masks."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Tensor:
-    """Attention over `[..., tokens, head size]`, without holding all the scores.
+    """Computes attention over `[..., tokens, head size]`, without holding all the scores.
 
     A mask of floats is added to the scores; one of booleans says which keys a query may see.
     """

@@ -59,7 +59,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
-    """Transposed convolution of `[N, C, L]` with `[C, out / groups, K]`."""
+    """Computes the transposed convolution of `[N, C, L]` with `[C, out / groups, K]`."""
     return _conv_transpose(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
@@ -73,7 +73,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
-    """Transposed convolution of `[N, C, H, W]` with `[C, out / groups, KH, KW]`."""
+    """Computes the transposed convolution of `[N, C, H, W]` with `[C, out / groups, KH, KW]`."""
     return _conv_transpose(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
@@ -87,7 +87,7 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
-    """Transposed convolution of `[N, C, D, H, W]` with `[C, out / groups, KD, KH, KW]`."""
+    """Computes the transposed convolution of `[N, C, D, H, W]` with `[C, out / groups, KD, KH, KW]`."""
     return _conv_transpose(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
@@ -123,7 +123,7 @@ def im2col(
     dilation: Sizes = 1,
     dtype: str = "f32",
 ) -> Tensor:
-    """The windows of `[N, C, *spatial]` as `[N, *out, C * prod(kernel_size)]`, for 1, 2 or 3 axes."""
+    """Returns the windows of `[N, C, *spatial]` as `[N, *out, C * prod(kernel_size)]`, for 1, 2 or 3 axes."""
     source = as_floats(x)
     axes = source.ndim - 2
     require(1 <= axes <= 3, "im2col", f"the input needs 3 to 5 axes, not {list(source.shape)}")

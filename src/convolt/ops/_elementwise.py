@@ -18,7 +18,7 @@ def cast(x: TensorLike, dtype: str) -> Tensor:
 
 
 def relu(input: TensorLike) -> Tensor:
-    """`max(x, 0)`."""
+    """Computes `max(x, 0)`."""
     return pointwise("relu", input)
 
 
@@ -38,23 +38,23 @@ def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
 
 
 def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
-    """The exact GELU, or with `approximate="tanh"` the form that ggml calls GELU."""
+    """Returns the exact GELU, or with `approximate="tanh"` the form that ggml calls GELU."""
     require(approximate in ("none", "tanh"), "gelu", f'approximate is "none" or "tanh", not {approximate!r}')
     return pointwise("gelu" if approximate == "none" else "gelu_tanh", input)
 
 
 def silu(input: TensorLike) -> Tensor:
-    """`x * sigmoid(x)`."""
+    """Computes `x * sigmoid(x)`."""
     return pointwise("silu", input)
 
 
 def sigmoid(input: TensorLike) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
+    """Computes `1 / (1 + exp(-x))`."""
     return pointwise("sigmoid", input)
 
 
 def tanh(input: TensorLike) -> Tensor:
-    """The hyperbolic tangent."""
+    """Returns the hyperbolic tangent."""
     return pointwise("tanh", input)
 
 
@@ -70,12 +70,12 @@ def hardtanh(input: TensorLike, min_val: float = -1.0, max_val: float = 1.0) -> 
 
 
 def hardsigmoid(input: TensorLike) -> Tensor:
-    """`relu6(x + 3) / 6`."""
+    """Computes `relu6(x + 3) / 6`."""
     return relu6(as_floats(input) + 3) / 6
 
 
 def hardswish(input: TensorLike) -> Tensor:
-    """`x * hardsigmoid(x)`."""
+    """Computes `x * hardsigmoid(x)`."""
     return pointwise("hardswish", input)
 
 
@@ -85,14 +85,14 @@ def elu(input: TensorLike, alpha: float = 1.0) -> Tensor:
 
 
 def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is above `threshold`."""
+    """Computes `log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is above `threshold`."""
     if beta == 1:
         return pointwise("softplus", input, threshold)
     return pointwise("softplus", as_floats(input) * beta, threshold) / beta
 
 
 def mish(input: TensorLike) -> Tensor:
-    """`x * tanh(softplus(x))`."""
+    """Computes `x * tanh(softplus(x))`."""
     return pointwise("mish", input)
 
 

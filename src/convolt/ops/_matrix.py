@@ -8,7 +8,7 @@ from convolt.graph.tensor import Tensor, TensorLike, apply, as_floats, as_tensor
 
 
 def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
-    """`input @ weight.T + bias`. A quantised weight stays packed in device memory."""
+    """Computes `input @ weight.T + bias`. A quantised weight stays packed in device memory."""
     x, matrix = as_floats(input), as_tensor(weight)
     require(x.ndim >= 1, "linear", "the input has no axes")
     require(matrix.ndim == 2, "linear", f"the weight needs 2 axes, not {list(matrix.shape)}")
@@ -21,8 +21,10 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
 
 
 def get_rows(table: TensorLike, indices: TensorLike) -> Tensor:
-    """Rows of a table `[rows, N]`, decoded, for indices of any shape; or of `[*batch, rows, N]` for
-    indices `[*batch, R]`."""
+    """Picks rows out of a table `[rows, N]`, decoded, for indices of any shape.
+
+    A table `[*batch, rows, N]` takes indices `[*batch, R]`.
+    """
     rows, chosen = as_tensor(table), as_tensor(indices)
     if rows.ndim == 2 and chosen.ndim != 1:
         return apply(GetRows(), rows, chosen.reshape(-1)).reshape(*chosen.shape, rows.shape[1])
@@ -30,7 +32,7 @@ def get_rows(table: TensorLike, indices: TensorLike) -> Tensor:
 
 
 def softmax(input: TensorLike, dim: int = -1) -> Tensor:
-    """Exponentials that sum to 1 along `dim`."""
+    """Takes exponentials, and scales them to sum to 1 along `dim`."""
     x = as_floats(input)
     rows = x if x.ndim else x[None]
     return apply(Softmax(axis_index("softmax", dim, rows.ndim)), rows).reshape(x.shape)

@@ -1,4 +1,4 @@
-"""Pooling, adaptive too."""
+"""The pooling ops, with fixed or adaptive windows."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def max_pool1d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The largest value in each window of `[N, C, L]`."""
+    """Returns the largest value in each window of `[N, C, L]`."""
     return _pool(1, "max", input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
 
@@ -41,7 +41,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window of `[N, C, L]`."""
+    """Returns the mean of each window of `[N, C, L]`."""
     return _pool(1, "avg", input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
 
 
@@ -53,7 +53,7 @@ def max_pool2d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The largest value in each window of `[N, C, H, W]`."""
+    """Returns the largest value in each window of `[N, C, H, W]`."""
     return _pool(2, "max", input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
 
@@ -65,22 +65,22 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window of `[N, C, H, W]`."""
+    """Returns the mean of each window of `[N, C, H, W]`."""
     return _pool(2, "avg", input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
 
 
 def adaptive_avg_pool1d(input: TensorLike, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` windows that cover the last axis."""
+    """Returns the means of `output_size` windows that cover the last axis."""
     return _adaptive_pool(1, "avg", input, output_size)
 
 
 def adaptive_avg_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` windows that cover the last two axes. `None` keeps a length."""
+    """Returns the means of `output_size` windows that cover the last two axes. `None` keeps a length."""
     return _adaptive_pool(2, "avg", input, output_size)
 
 
 def adaptive_max_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
-    """The largest values of the windows that `adaptive_avg_pool2d` averages."""
+    """Returns the largest values of the windows that `adaptive_avg_pool2d` averages."""
     return _adaptive_pool(2, "max", input, output_size)
 
 

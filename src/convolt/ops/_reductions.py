@@ -32,14 +32,14 @@ _EXACT_INTEGERS = 2**24  # in f32
 
 
 def mean(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> Tensor:
-    """The average along one axis, several, or all of them."""
+    """Returns the average along one axis, several, or all of them."""
     x = as_floats(input)
     axes = _axes("mean", x, dim)
     return _shaped(_mean(x, axes), axes, keepdim)
 
 
 def sum(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> Tensor:
-    """The total along one axis, several, or all of them."""
+    """Returns the total along one axis, several, or all of them."""
     x = as_floats(input)
     axes = _axes("sum", x, dim)
     return _shaped(_mean(x, axes) * _count("sum", x, axes), axes, keepdim)
@@ -48,7 +48,7 @@ def sum(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> T
 def var(
     input: TensorLike, dim: Sizes | None = None, *, correction: float = 1, keepdim: bool = False
 ) -> Tensor:
-    """The summed squares about the mean, divided by their number less `correction`."""
+    """Returns the summed squares about the mean, divided by their number less `correction`."""
     x = as_floats(input)
     axes = _axes("var", x, dim)
     count = _count("var", x, axes)
@@ -59,31 +59,31 @@ def var(
 
 
 def amax(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> Tensor:
-    """The largest value along one axis, several, or all of them."""
+    """Returns the largest value along one axis, several, or all of them."""
     x = as_floats(input)
     axes = _axes("amax", x, dim)
     return _shaped(_largest("amax", x, axes), axes, keepdim)
 
 
 def amin(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> Tensor:
-    """The smallest value along one axis, several, or all of them."""
+    """Returns the smallest value along one axis, several, or all of them."""
     x = as_floats(input)
     axes = _axes("amin", x, dim)
     return _shaped(-_largest("amin", -x, axes), axes, keepdim)
 
 
 def argmax(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index, as i32, of the first largest value along `dim`, or in the flattened input."""
+    """Returns the index, as i32, of the first largest value along `dim`, or in the flattened input."""
     return _first_extreme("argmax", as_tensor(input), dim, keepdim, lambda values: values)
 
 
 def argmin(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index, as i32, of the first smallest value along `dim`, or in the flattened input."""
+    """Returns the index, as i32, of the first smallest value along `dim`, or in the flattened input."""
     return _first_extreme("argmin", as_tensor(input), dim, keepdim, operator.neg)
 
 
 def log_softmax(input: TensorLike, dim: int = -1) -> Tensor:
-    """The logarithm of `softmax`, which stays finite where that underflows."""
+    """Returns the logarithm of `softmax`, which stays finite where that underflows."""
     x = as_floats(input)
     shifted = x - _largest("log_softmax", x, _axes("log_softmax", x, [dim]))
     return shifted - log(sum(exp(shifted), dim, keepdim=True))
@@ -92,7 +92,7 @@ def log_softmax(input: TensorLike, dim: int = -1) -> Tensor:
 def _first_extreme(
     op: str, x: Tensor, dim: int | None, keepdim: bool, rank: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """The index of the first value whose `rank` is the largest."""
+    """Returns the index of the first value whose `rank` is the largest."""
     axes = _axes(op, x, None if dim is None else [dim])
     count = _count(op, x, axes)
     require(count <= _EXACT_INTEGERS, op, f"takes up to {_EXACT_INTEGERS} values, not {count}")
@@ -133,7 +133,7 @@ def _mean(x: Tensor, axes: Shape) -> Tensor:
 
 
 def _largest(op: str, x: Tensor, axes: Shape) -> Tensor:
-    """Max pooling down each axis in turn, until its length is 1."""
+    """Finds the largest values by max pooling down each axis in turn, until its length is 1."""
     _count(op, x, axes)
     for axis in axes:
         before, after = x.shape[:axis], x.shape[axis + 1 :]

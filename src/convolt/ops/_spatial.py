@@ -107,7 +107,7 @@ def interpolate(
 
 
 def pixel_shuffle(input: TensorLike, upscale_factor: int) -> Tensor:
-    """`[..., C * r * r, H, W]` to `[..., C, H * r, W * r]`."""
+    """Rearranges `[..., C * r * r, H, W]` into `[..., C, H * r, W * r]`."""
     x, r = as_tensor(input), upscale_factor
     fits = x.ndim >= 3 and r > 0 and x.shape[-3] % (r * r) == 0
     require(fits, "pixel_shuffle", f"the channels of {list(x.shape)} are no multiple of {r}²")
@@ -117,7 +117,7 @@ def pixel_shuffle(input: TensorLike, upscale_factor: int) -> Tensor:
 
 
 def pixel_unshuffle(input: TensorLike, downscale_factor: int) -> Tensor:
-    """`[..., C, H * r, W * r]` to `[..., C * r * r, H, W]`."""
+    """Rearranges `[..., C, H * r, W * r]` into `[..., C * r * r, H, W]`."""
     x, r = as_tensor(input), downscale_factor
     fits = x.ndim >= 3 and r > 0 and x.shape[-2] % r == 0 and x.shape[-1] % r == 0
     require(fits, "pixel_unshuffle", f"the height and width of {list(x.shape)} are no multiples of {r}")

@@ -45,12 +45,12 @@ def survey() -> Survey:
 
 
 def devices() -> list[DeviceInfo]:
-    """Every device, the CPU last."""
+    """Lists every device, with the CPU last."""
     return [*(adapter.info for adapter in survey().adapters), cpu_info()]
 
 
 def canonical_name(name: str) -> str:
-    """Our name for a device that exists, from ours or ggml's: `Vulkan0` gives `vulkan:0`."""
+    """Returns our name for a device that exists, from ours or ggml's: `Vulkan0` gives `vulkan:0`."""
     spelled = name.strip().lower() if isinstance(name, str) else ""
     if spelled in ("auto", "cpu"):
         return spelled
@@ -66,7 +66,7 @@ def canonical_name(name: str) -> str:
 
 
 def open_device(name: str | Device = "auto") -> Device:
-    """The one open instance of a device. A `Device` passes through."""
+    """Returns the one open instance of a device. A `Device` passes through."""
     if isinstance(name, Device):
         return name
     name = canonical_name(name)

@@ -44,7 +44,7 @@ class MetalHost(Host):
         return kept_after_fork(MetalRecording(self._device, dispatches, buffers))
 
     def execute(self, commands: Sequence[Command]) -> None:
-        """The CPU does the copies, as the GPU is idle between recordings."""
+        """Runs the commands. The CPU does the copies, as the GPU is idle between recordings."""
         require_own_driver()
         for command in commands:
             match command:
@@ -67,7 +67,7 @@ class MetalHost(Host):
                 finish(running)  # after Ctrl-C too, or the next call would write to memory that is in use
 
     def profile(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> list[float]:
-        """Apple's GPUs cannot read the clock between dispatches, so each gets a command buffer to itself."""
+        """Times each dispatch in a command buffer of its own, as Apple's GPUs read no clock within one."""
         seconds, recording = [], self.record(dispatches, buffers)
         with objc.autorelease_pool():
             for commands in recording.submit(self._queue, batch=1):

@@ -11,7 +11,7 @@ from convolt.forks import claim_driver
 
 
 def adapters() -> list[Adapter]:
-    """Every Vulkan device that can run our kernels."""
+    """Lists every Vulkan device that can run our kernels."""
     try:
         import_vulkan()
     except OSError:

@@ -58,7 +58,7 @@ class VulkanHost(Host):
     def record_each(
         self, runs: Sequence[Sequence[Dispatch]], buffers: Sequence[GpuBuffer], timestamps: Handle = None
     ) -> list[VulkanRecording]:
-        """All their arguments share a buffer, as a driver may allow as few as 4096 allocations."""
+        """Records each run. Their arguments share a buffer, as a driver may allow only 4096 allocations."""
         blocks, offsets = bytearray(), {}
         for block in dict.fromkeys(dispatch.arguments for run in runs for dispatch in run):
             offsets[block] = len(blocks)

@@ -127,7 +127,7 @@ class PhysicalDevice:
         return max(local, key=lambda index: heaps[index].size)
 
     def create_device(self) -> tuple[Handle, int]:
-        """A logical device with every feature that a kernel may use, and its queue family."""
+        """Returns a logical device with every feature that a kernel may use, and its queue family."""
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)
         # An H100's core has 48 KiB of shared memory on a queue that can draw, and 100 KiB on one that cannot.
         family = min(
@@ -150,7 +150,7 @@ class PhysicalDevice:
         return vk.vkCreateDevice(self.handle, info, None), family
 
     def _feature_structs(self) -> tuple[list[Handle], dict[str, list[tuple[Handle, str]]]]:
-        """A chain of feature structs, all off, and the fields in it that make up each of our features."""
+        """Returns a chain of feature structs, all off, and the fields that make up each of our features."""
         core, core11 = vk.VkPhysicalDeviceFeatures2(), vk.VkPhysicalDeviceVulkan11Features()
         core12 = vk.VkPhysicalDeviceVulkan12Features()
         structs = [core, core11, core12]

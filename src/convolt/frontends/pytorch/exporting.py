@@ -100,7 +100,7 @@ def _tensors_in(value: Any) -> list[Any]:
 
 
 def _integer_dtype(example: Any) -> Any:
-    """An example's type, unless it holds floats or is static. Traced integers are all i32."""
+    """Returns an example's type, or None if it holds floats or is static. Traced integers are all i32."""
     if example is None or isinstance(example, bool | int | float | str):
         return None
     if isinstance(example, torch.Tensor):
@@ -116,7 +116,7 @@ def _exported_as(argument: Tensor, integer_dtype: Any) -> _Input:
 
 
 def _frozen_copy(module: Any) -> Any:
-    """So that a later shape sees the same weights, and the caller's module is left as it was."""
+    """Copies the module, so that a later shape sees the same weights and the caller's stays as it was."""
     # `deepcopy` refuses computed tensors, such as those that `weight_norm` leaves on a layer.
     computed = {
         id(value): value.detach().clone()
@@ -132,7 +132,7 @@ def _frozen_copy(module: Any) -> Any:
 
 
 def _decompositions() -> Any:
-    """PyTorch rewrites in-place ops, and those that we lack, in simpler ones. Ours stay whole."""
+    """Returns the rules by which PyTorch rewrites in-place ops, and those that we lack, in simpler ones."""
     table = torch.export.default_decompositions()
     for op in list(table.keys()):
         if name_of(op) in TRANSLATIONS:

@@ -31,7 +31,7 @@ def converted(name: str, result: Tensor, dtype: Any, source_dtypes: Sequence[Any
 
 
 def extreme(name: str, x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
-    """The `amax` or `amin`. Those ops give floats, so an integer is picked out by its index instead."""
+    """Takes the `amax` or `amin`. Those ops give floats, so an integer is picked out by its index instead."""
     if x.dtype != "i32":
         result: Tensor = getattr(ops, f"a{name}")(x, dims, keepdim)
         return result

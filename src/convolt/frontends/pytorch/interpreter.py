@@ -31,7 +31,7 @@ class _Missing(Exception):
 
 
 def interpret(exported: Any, arguments: Sequence[Any], weights: Weights, network: str) -> list[Any]:
-    """The graph's results. It carries on past a missing op, to report them all at once."""
+    """Returns the graph's results. It carries on past a missing op, to report them all at once."""
     values = _inputs(exported, arguments)
     missing: dict[str, list[str]] = {}
     *nodes, output = exported.graph.nodes
@@ -140,7 +140,7 @@ def _stand_in(expected: Any) -> Any:
 
 
 def _place(node: Any, network: str) -> str:
-    """The innermost module that ran a node, by its path in the network."""
+    """Names the innermost module that ran a node, by its path in the network."""
     path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
     path = path.partition(".")[2]  # less the wrapper that flattens the results
     return f"{path} ({kind.rpartition('.')[2]})" if path else f"{network}.forward"

@@ -27,7 +27,7 @@ def _unsqueeze(x: Any, dim: int) -> Tensor:
 
 
 def _cat(parts: Sequence[Any], dim: int) -> Tensor:
-    """PyTorch lets an empty vector join tensors of any shape."""
+    """Leaves empty parts out, as PyTorch lets an empty vector join tensors of any shape."""
     return ops.cat([part for part in parts if 0 not in part.shape] or parts, dim)
 
 

@@ -24,7 +24,7 @@ _SAME_ARGUMENTS = """
 
 
 def name_of(op: Any) -> str:
-    """`add` for every overload of `aten.add`. Other libraries' ops keep their prefix."""
+    """Returns `add` for every overload of `aten.add`. Other libraries' ops keep their prefix."""
     if hasattr(op, "overloadpacket"):
         return str(op.overloadpacket).removeprefix("aten.")
     return str(getattr(op, "__name__", op))
@@ -42,7 +42,7 @@ def _scaled(x: Any, factor: float) -> Any:
 
 
 def _addmm(x: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
-    """A factor of 0 leaves its term out, and any NaN or infinity in it."""
+    """Computes `beta * x + alpha * a @ b`. A factor of 0 leaves its term out, with any NaN in it."""
     if alpha == 0:
         return as_floats(_scaled(x, beta) if beta else 0.0).expand(a.shape[0], b.shape[1])
     product = _scaled(ops.matmul(a, b), alpha)
@@ -50,7 +50,7 @@ def _addmm(x: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
 
 
 def _left(x: Any, other: Any) -> Any:
-    """A constant may stay an array or a number, as long as one operand is traced."""
+    """Returns the left operand of arithmetic, as a tensor unless the right one is a tensor already."""
     return x if isinstance(other, Tensor) else as_floats(x)
 
 
@@ -116,12 +116,12 @@ def _upsample(mode: str, antialias: bool, x: Any, size: Any, *options: Any) -> T
 
 
 def _reduce(function: Callable[..., Tensor], x: Any, *options: Any) -> Tensor:
-    """The overload over all axes has only a type for an option."""
+    """Reduces along the given axes. The overload over all axes has one option only, which is a type."""
     return function(x) if len(options) == 1 else function(x, options[0] or None, options[1])
 
 
 def _variance(x: Any, *options: Any) -> Tensor:
-    """The overloads take `(unbiased)`, or `(dim, unbiased or correction, keepdim)`."""
+    """Translates `var`, whose overloads take `(unbiased)`, or `(dim, unbiased or correction, keepdim)`."""
     dim, correction, keepdim = (None, options[0], False) if len(options) == 1 else options
     return ops.var(x, dim or None, correction=1 if correction is None else correction + 0, keepdim=keepdim)
 
@@ -132,7 +132,7 @@ def _vector_norm(x: Any, order: float, dim: Any, keepdim: bool, _: Any) -> Tenso
 
 
 def _extreme(name: str, x: Any, *options: Any) -> Any:
-    """`max` or `min`: of all values, of two tensors, or along an axis."""
+    """Translates `max` or `min`, which may be of all values, of two tensors, or along an axis."""
     if len(options) == 1:
         return getattr(ops, f"{name}imum")(x, options[0])
     values = extreme(name, x, *options)
@@ -140,7 +140,7 @@ def _extreme(name: str, x: Any, *options: Any) -> Any:
 
 
 def _convert(x: Tensor, dtype: Any, *_: Any) -> Tensor:
-    """The program's precision, not the module, chooses among float types."""
+    """Translates a cast. The program's precision, and not the module, chooses among float types."""
     if dtype is None:
         return x
     if dtype.is_floating_point:

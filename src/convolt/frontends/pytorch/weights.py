@@ -19,7 +19,7 @@ def as_array(value: Any) -> Any:
 
 
 def _sharing_memory(value: Any) -> Tensor:
-    """Nobody writes to our copy of the module, so a weight, or its transpose, needs no further copy."""
+    """Makes a constant of a weight, or its transpose, without a copy. Nobody writes to our module."""
     axes = range(value.ndim)
     order = list(axes) if value.is_contiguous() else sorted(axes, key=lambda axis: -value.stride(axis))
     dense = as_array(value.permute(order))
@@ -48,7 +48,7 @@ class Weights:
                 self._recipes[node] = hashlib.sha256(f"{node.target}{arguments}".encode()).hexdigest()
 
     def operand(self, node: Any, value: Any) -> Any:
-        """The constant for a node that PyTorch gave this value, or just an array if it has no recipe."""
+        """Returns the constant for a node that PyTorch gave this value, or an array if it has no recipe."""
         if node not in self._recipes or not value.is_floating_point():
             return as_array(value)
         recipe = self._recipes[node]
