@@ -75,6 +75,8 @@ def test_signals_arrive_once_from_the_terminal_and_from_kill():
         for number in signal.SIGUSR1, signal.SIGINT, signal.SIGHUP:
             launcher.send_signal(number)
             assert launcher.stdout.readline() == f"{number.name}\n"
+        for number in signal.SIGSTOP, signal.SIGCONT:  # as Ctrl-Z and `fg`
+            os.killpg(launcher.pid, number)
         launcher.terminate()
         assert (launcher.stdout.read(), launcher.wait()) == ("", 7)
     os.close(keyboard)

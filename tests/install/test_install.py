@@ -1,10 +1,12 @@
 """What a user gets from pip, in clean environments outside the checkout. Needs a package index."""
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
 import zipfile
+from pathlib import PurePath
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from torch import nn
 
 import convolt
 from convolt.backends.gpu.sources import variants
+from convolt.frontends.ggml.plugin.build import TARGETS, library_path
 from convolt.models.locating import locate
 
 CLASSIFIER = "microsoft/resnet-50"
@@ -89,6 +92,19 @@ def test_the_wheel_holds_every_kernel_built_and_no_slang(wheel):
     assert {name for name in files_in(wheel) if name.endswith((".spv", ".metal", ".slang"))} == built
 
 
+def test_the_wheel_holds_a_ggml_plugin_for_each_system_and_no_c(wheel):
+    shipped = {
+        PurePath(name).name for name in files_in(wheel) if name.endswith((".so", ".dylib", ".dll", ".c"))
+    }
+    assert shipped == {library_path(*target).name for target in TARGETS}
+
+
+def test_the_ggml_plugin_needs_no_compiler(installed):
+    variables = dict(line.split("=", 1) for line in installed.run("convolt", "ggml", "--env").splitlines())
+    assert variables["GGML_BACKEND_PATH"].startswith(str(installed.folder))
+    assert ctypes.CDLL(variables["GGML_BACKEND_PATH"]).ggml_backend_init
+
+
 @pytest.mark.slow
 def test_an_sdist_builds_the_same_files(builder, wheel):
     builder.run("pip", "install", "build")
@@ -101,7 +117,7 @@ def test_an_sdist_builds_the_same_files(builder, wheel):
 def test_neither_slang_nor_pytorch_comes_along(installed):
     packages = {package["name"] for package in json.loads(installed.run("pip", "list", "--format", "json"))}
     assert "convolt" in packages
-    assert not packages & {"slangpy", "torch"}
+    assert not packages & {"slangpy", "torch", "ziglang"}
 
 
 def test_an_imported_network_runs_where_pytorch_is_not_installed(installed, tmp_path):

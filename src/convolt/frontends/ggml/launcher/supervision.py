@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,6 @@ from typing import NoReturn
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _PR_SET_PDEATHSIG = 1
 _SI_KERNEL = 0x80  # the origin of a terminal's signals
-_POLL_SECONDS = 0.2  # in case another thread is given the SIGCHLD
 
 
 def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -35,8 +35,7 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
     for number in numbers:
         signal.signal(number, pass_on)
-    if sys.platform == "linux":
-        _pass_on_by_origin(program, numbers)
+    _pass_on_by_origin(program, numbers)
     return program.wait()
 
 
@@ -69,11 +68,21 @@ def _is_in_foreground() -> bool:
 
 def _pass_on_by_origin(program: subprocess.Popen[bytes], numbers: set[signal.Signals]) -> None:
     """Linux says who sent a signal, so there is no need to guess whether the program has had it too."""
+    if sys.platform != "linux":
+        return
     awaited = {*numbers, signal.SIGCHLD}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    while program.poll() is None:
-        received = signal.sigtimedwait(awaited, _POLL_SECONDS)
-        if not received or received.si_signo == signal.SIGCHLD or received.si_pid == program.pid:
+
+    def tell_of_end(waiter: int) -> None:
+        program.wait()
+        signal.pthread_kill(
+            waiter, signal.SIGCHLD
+        )  # the kernel's own may have come early, or to another thread
+
+    threading.Thread(target=tell_of_end, args=[threading.get_ident()]).start()
+    while program.returncode is None:
+        received = signal.sigwaitinfo(awaited)
+        if received.si_signo == signal.SIGCHLD or received.si_pid == program.pid:
             continue
         # When a terminal hangs up, only the leader of its session is told.
         is_ours_alone = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()

@@ -8,10 +8,12 @@ import mmap
 import os
 import sys
 import weakref
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt.errors import OutOfMemoryError
 from convolt.frontends.ggml.worker.protocol import GRANULE, Request
 
 _MAP_FIXED = 0x10  # on Linux and on macOS
@@ -57,6 +59,11 @@ class Region:
         """The file takes the memory's place at the same address, so arrays over it stay right."""
         self._is_prefaulted[:] = self.is_in_file = True
         _map(descriptor, self.bytes.size, self.bytes.ctypes.data)
+
+
+class Regions(dict[int, Region]):
+    def __missing__(self, region: int) -> NoReturn:
+        raise OutOfMemoryError("the worker could not map one of the program's buffers")
 
 
 def _granules(offset: int, size: int) -> slice:

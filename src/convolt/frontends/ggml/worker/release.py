@@ -6,6 +6,7 @@ written meanwhile, and then has the worker do the same. Whoever reads a weight l
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import shutil
@@ -28,6 +29,7 @@ _DISK_RESERVE = 2 << 30  # bytes that are left for the user's own files
 _PIECE = 32 << 20
 
 
+@functools.cache
 def release_delay() -> float:
     """The seconds between a buffer's last upload and its move."""
     text = os.environ.get(DELAY_VARIABLE) or _DEFAULT_DELAY
@@ -43,10 +45,10 @@ class WeightRelease:
         self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def schedule(self, region: Region, delay: float) -> None:
+    def schedule(self, region: Region) -> None:
         if region.size >= _SMALLEST and not region.is_in_file:
             with self._changed:
-                self._due[region] = time.monotonic() + delay
+                self._due[region] = time.monotonic() + release_delay()
                 self._changed.notify()
 
     def _work(self) -> None:

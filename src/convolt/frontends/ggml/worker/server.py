@@ -22,7 +22,7 @@ from convolt.frontends.ggml.worker import protocol
 from convolt.frontends.ggml.worker.channel import Channel, ProgramEnded, SocketChannel, inherited_channel
 from convolt.frontends.ggml.worker.described import DescribedGraph
 from convolt.frontends.ggml.worker.protocol import ReplyKind, Request, RequestKind
-from convolt.frontends.ggml.worker.regions import Region
+from convolt.frontends.ggml.worker.regions import Region, Regions
 from convolt.frontends.ggml.worker.release import WeightRelease, release_delay
 from convolt.notices import notices
 
@@ -65,7 +65,7 @@ class _Server:
         self, channel: Channel, program_id: int, make_engine: Callable[[BackendSettings], Engine]
     ) -> None:
         self._channel, self._program_id = channel, program_id
-        self._regions: dict[int, Region] = {}
+        self._regions = Regions()
         self._release = WeightRelease(channel) if isinstance(channel, SocketChannel) else None
         self._notices = _KeptNotices()
         notices.addHandler(self._notices)
@@ -99,7 +99,7 @@ class _Server:
             os._exit(0)
 
     def _open(self, make_engine: Callable[[BackendSettings], Engine]) -> Engine:
-        self._release_delay = release_delay()
+        release_delay()  # a wrong value is reported even if no weight is ever released
         return make_engine(BackendSettings.from_variables())
 
     def _watch_program(self) -> None:
@@ -116,13 +116,14 @@ class _Server:
         if request.region in self._regions:
             self._regions[request.region].move_to_file(request.descriptor)
         else:
-            self._regions[request.region] = Region(request, self._program_id)
+            with suppress(OSError):  # on Windows, the program may have freed it already
+                self._regions[request.region] = Region(request, self._program_id)
             self._has_new_pages.set()
         if request.descriptor is not None:
             os.close(request.descriptor)
 
     def _unmap(self, request: Request) -> None:
-        del self._regions[request.region]
+        self._regions.pop(request.region, None)
         held_weights = request.amount
         if held_weights and self._has_been_asked and not self._engine.exception():
             with suppress(Error):  # a lost device is reported by the next compute
@@ -147,13 +148,13 @@ class _Server:
         engine = self._engine.result()
         graph = DescribedGraph(request, self._regions, self._channel, self._note_upload)
         if request.kind == RequestKind.SUPPORTS:
-            return int(engine.supports(graph.describe()))
+            return engine.supports(graph.describe())
         engine.compute(request.key, graph.describe, graph)
         return protocol.STATUS_SUCCESS
 
     def _note_upload(self, region: Region) -> None:
         if self._release:
-            self._release.schedule(region, self._release_delay)
+            self._release.schedule(region)
 
     def _report_path(self) -> Path | None:
         folder = os.environ.get(REPORTS_VARIABLE)
