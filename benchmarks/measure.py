@@ -18,7 +18,7 @@ import stored
 from sections import CPU_SECTIONS, GPU_SECTIONS, HOST_SECTIONS
 from sections.run import Run, Section, in_new_process
 
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.errors import Error, UsageError
 from convolt.harness.hardware import describe_device
 

@@ -21,6 +21,8 @@ class HostArray(NamedTuple):
 
 def host_array(value: object) -> HostArray:
     """float16 stays, other floats become f32 and integers i32."""
+    if isinstance(value, HostArray):
+        return value
     if isinstance(value, Quantized):
         return HostArray(value.data, value.shape, dtype_named(value.dtype))
     array = _as_numpy(value)

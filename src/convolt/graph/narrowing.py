@@ -16,6 +16,7 @@ from convolt.graph.definitions.elementwise import Copy
 from convolt.graph.definitions.leaves import Constant, Input
 from convolt.graph.definitions.matrix import GetRows, Softmax
 from convolt.graph.definitions.movement import Concat, ViewOp
+from convolt.graph.definitions.pixels import ToPixels
 from convolt.graph.definitions.resize import Resize
 from convolt.graph.definitions.spatial import Pad
 from convolt.graph.definitions.statistics import GroupNorm, RowNorm
@@ -49,7 +50,7 @@ def narrowable(graph: Graph) -> set[Node]:
         is_ordinary = _LEAST_MAGNITUDE <= magnitudes.of(node) <= _MOST_MAGNITUDE and node not in magnified
         if node not in results and (node not in unrounded or is_ordinary):
             found.add(node)
-        if node in results and isinstance(node.op, ViewOp | Concat):
+        if node in results and isinstance(node.op, ViewOp | Concat | ToPixels):
             results.update(node.inputs)
         unrounded.update(_read_unrounded(node, node in unrounded))
         magnified.update(_magnified_by(node, node in magnified, magnitudes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import metadata
 
 from convolt.backends.base import DeviceInfo
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.errors import UsageError
 from convolt.runtime.devices import open_device
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageCms
 
-Pixels = NDArray[Any]  # [height, width, channels]: uint8, uint16, or float32 from 0 to 1
+from convolt.cores import in_bands
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601, as Pillow and OpenCV weigh the channels
+Pixels = NDArray[Any]  # [height, width, channels]: uint8, uint16, or float32 from 0 to 1
 
 # sRGB profiles from different makers disagree by a level or so, and converting between them only adds noise.
 _SAME_COLOUR_LEVELS = 2
@@ -38,11 +38,27 @@ class Picture:
     def is_grey(self) -> bool:
         return bool(self.colour.shape[2] == 1)
 
+    def pixels(self) -> Pixels:
+        """Gives the colour with any alpha after it, without a copy if they lie so in memory already."""
+        colour, alpha = self.colour, self.alpha
+        if alpha is None:
+            return colour
+        channels = colour.shape[2]
+        follows = alpha.ctypes.data == colour.ctypes.data + channels * colour.strides[2]
+        if follows and alpha.strides == colour.strides and alpha.base is colour.base is not None:
+            return np.lib.stride_tricks.as_strided(colour, (self.height, self.width, channels + 1))
+        return np.concatenate([colour, alpha], axis=2)
+
+    def with_pixels(self, pixels: Pixels) -> Picture:
+        """Gives a picture like this one, of other `pixels` that have the same channels."""
+        if self.alpha is None:
+            return replace(self, colour=pixels)
+        return replace(self, colour=pixels[..., :-1], alpha=pixels[..., -1:])
+
     def array(self) -> NDArray[Any]:
         """Gives the pixels as Pillow lays them out: alpha last, and no channel axis for plain grey."""
-        if self.alpha is not None:
-            return np.concatenate([self.colour, self.alpha], axis=2)
-        return self.colour[..., 0] if self.is_grey else self.colour
+        pixels = self.pixels()
+        return pixels[..., 0] if pixels.shape[2] == 1 else pixels
 
     def as_type(self, dtype: DTypeLike) -> Picture:
         alpha = None if self.alpha is None else convert(self.alpha, dtype)
@@ -76,18 +92,33 @@ def convert(pixels: Pixels, dtype: DTypeLike) -> Pixels:
     return values.astype(target, copy=False)
 
 
-def luma(rgb: Pixels) -> Pixels:
-    return (rgb @ _LUMA)[..., None]
-
-
-def resize_plane(
-    plane: Pixels, height: int, width: int, kernel: Image.Resampling = Image.Resampling.BICUBIC
+def resize_pixels(
+    pixels: Pixels, height: int, width: int, kernel: Image.Resampling = Image.Resampling.BICUBIC
 ) -> Pixels:
-    """Resizes one channel at its full depth."""
-    source = plane if plane.dtype == np.uint8 else convert(plane, np.float32)
-    image = Image.fromarray(source[..., 0]).resize((width, height), kernel)
-    resized = np.asarray(image)[..., None]
-    return resized if plane.dtype == np.uint8 else convert(resized.clip(0, 1), plane.dtype)
+    """Resizes each channel at its full depth, as Pillow does, but on all cores."""
+    working = pixels.dtype if pixels.dtype == np.uint8 else np.dtype(np.float32)
+    rows, columns, channels = pixels.shape
+    wide = np.empty((channels, rows, width), working)
+    result = np.empty((height, width, channels), pixels.dtype)
+
+    def resized(plane: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+        return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(size, kernel))
+
+    def across(band: slice) -> None:
+        for channel in range(channels):
+            plane = convert(pixels[band, :, channel], working)
+            wide[channel, band] = resized(plane, (width, len(plane)))
+
+    def down(band: slice) -> None:
+        for channel in range(channels):
+            plane = resized(wide[channel, :, band], (band.stop - band.start, height))
+            result[:, band, channel] = (
+                plane if working == np.uint8 else convert(plane.clip(0, 1), pixels.dtype)
+            )
+
+    in_bands(across, rows, max(columns, width) * working.itemsize)
+    in_bands(down, width, max(rows, height) * working.itemsize)
+    return result
 
 
 def srgb_image(image: Image.Image, profile: bytes | None) -> Image.Image:

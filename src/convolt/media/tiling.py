@@ -13,8 +13,8 @@ edges look to the function as they would untiled.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ class Tiling:
     """Cuts a picture into windows of at most `tile` pixels a side, plus halos and fades, and joins them."""
 
     def __init__(self, height: int, width: int, tile: int, geometry: Geometry) -> None:
-        self._height, self._width, self._geometry = height, width, geometry
+        self.height, self.width, self.scale = height, width, geometry.scale
         self.rows, self.columns = _spans(height, tile, geometry), _spans(width, tile, geometry)
 
     def __len__(self) -> int:
@@ -56,19 +56,70 @@ class Tiling:
         """Cuts out one window. If rounding takes it past the picture's edge, reflection completes it."""
         inside = pixels[row.window.start : row.window.stop, column.window.start : column.window.stop]
         missing = [(0, len(row.window) - inside.shape[0]), (0, len(column.window) - inside.shape[1]), (0, 0)]
-        return np.pad(inside, missing, "reflect")
+        return inside if inside.shape[:2] == self.window_size else np.pad(inside, missing, "reflect")
 
     def windows(self, pixels: Pixels) -> Iterator[Pixels]:
         return (self.window(pixels, row, column) for row in self.rows for column in self.columns)
 
-    def join(self, results: Iterator[Pixels]) -> Pixels:
-        """Joins one result for each of `windows`, and holds no more than the whole and one row of them."""
-        scale = self._geometry.scale
-        bands = (_join(islice(results, len(self.columns)), self.columns, scale, axis=1) for _ in self.rows)
-        return _join(bands, self.rows, scale, axis=0)[: self._height * scale, : self._width * scale]
+    def join(self, results: Iterable[Pixels]) -> Pixels:
+        """Joins one result for each of `windows`."""
+        mosaic = Mosaic(self)
+        for piece in results:
+            mosaic.add(piece)
+        return mosaic.whole()
 
     def apply(self, function: Callable[[Pixels], Pixels], pixels: Pixels) -> Pixels:
         return self.join(map(function, self.windows(pixels)))
+
+
+class Mosaic:
+    """Joins the results for a tiling's windows, in their order. A pixel is copied once, and a lone tile never."""
+
+    def __init__(self, tiling: Tiling) -> None:
+        self._tiling = tiling
+        rows, columns = (_seats(spans, tiling.scale) for spans in (tiling.rows, tiling.columns))
+        self._size = rows[-1].target.stop, columns[-1].target.stop
+        self._seats = product(rows, columns)
+        self._whole: Pixels | None = None
+
+    def add(self, piece: Pixels) -> None:
+        row, column = next(self._seats)
+        if len(self._tiling) == 1:
+            self._whole = piece
+            return
+        if self._whole is None:
+            self._whole = np.empty((*self._size, *piece.shape[2:]), piece.dtype)
+        band, kept = self._whole[row.target], piece[row.source, column.source]
+        if column.target.start == 0:
+            self._above = band[: row.fade].copy()  # fades into this row of tiles once that is whole
+        target, fade = band[:, column.target], column.fade
+        _fade_in(target[:, :fade].swapaxes(0, 1), kept[:, :fade].swapaxes(0, 1))
+        target[:, fade:] = kept[:, fade:]
+        if column.target.stop == self._size[1]:
+            _fade_in(self._above, band[: row.fade])
+            band[: row.fade] = self._above
+
+    def whole(self) -> Pixels:
+        assert self._whole is not None
+        tiling = self._tiling
+        return self._whole[: tiling.height * tiling.scale, : tiling.width * tiling.scale]
+
+
+class _Seat(NamedTuple):
+    """Where the kept part of a result goes along one axis, in the result's pixels."""
+
+    source: slice
+    target: slice
+    fade: int  # how much of its start lies over the one before
+
+
+def _seats(spans: list[Span], scale: int) -> list[_Seat]:
+    seats, filled = [], 0
+    for window, kept in spans:
+        start, stop, origin = kept.start * scale, kept.stop * scale, window.start * scale
+        seats.append(_Seat(slice(start - origin, stop - origin), slice(start, stop), filled - start))
+        filled = stop
+    return seats
 
 
 def _spans(length: int, tile: int, geometry: Geometry) -> list[Span]:
@@ -89,23 +140,8 @@ def _spans(length: int, tile: int, geometry: Geometry) -> list[Span]:
     return list(map(Span, windows, map(range, [0, *fade_starts], kept_stops)))
 
 
-def _join(pieces: Iterable[Pixels], spans: Sequence[Span], scale: int, axis: int) -> Pixels:
-    whole, filled = None, 0
-    for piece, (window, kept) in zip(pieces, spans, strict=True):
-        if whole is None:
-            shape = list(piece.shape)
-            shape[axis] = spans[-1].kept.stop * scale
-            whole = np.empty(shape, piece.dtype)
-        start, stop, origin = kept.start * scale, kept.stop * scale, window.start * scale
-        source, target = piece.swapaxes(0, axis), whole.swapaxes(0, axis)
-        target[start:filled] = _cross_fade(target[start:filled], source[start - origin : filled - origin])
-        target[filled:stop] = source[filled - origin : stop - origin]
-        filled = stop
-    assert whole is not None
-    return whole
-
-
-def _cross_fade(old: Pixels, new: Pixels) -> Pixels:
+def _fade_in(old: Pixels, new: Pixels) -> None:
+    """Changes `old` so that it turns into `new` along the first axis."""
     ramp = np.linspace(0, 1, len(old) + 2, dtype=np.float32)[1:-1].reshape(-1, *[1] * (old.ndim - 1))
-    mixed: Pixels = old + ramp * (new.astype(np.float32) - old)
-    return np.rint(mixed) if old.dtype.kind == "u" else mixed
+    mixed = old + ramp * (new.astype(np.float32) - old)
+    old[...] = np.rint(mixed) if old.dtype.kind == "u" else mixed

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from convolt.backends.base import Precision
 from convolt.errors import Error, OutOfMemoryError, UsageError
+from convolt.graph.host_array import HostArray
 from convolt.notices import notices
 from convolt.runtime.compiled_function import CompiledFunction
 from convolt.runtime.devices import open_device
@@ -153,25 +154,30 @@ class Model(ABC):
         return f"Model({self.name} on {self.device} at {self.precision})"
 
     @abstractmethod
-    def _network_input(self, image: ImageLike) -> NDArray[Any]: ...
+    def _network_input(self, image: ImageLike) -> NDArray[Any] | HostArray: ...
 
     def _run(self, *arguments: Any) -> NDArray[np.float32]:
-        """Runs the network and returns its last result. After an overflow at f16, the model uses f32."""
+        """Runs the network and returns its last result."""
+        return self._results(*arguments)[-1]
+
+    def _results(self, *arguments: Any) -> tuple[NDArray[Any], ...]:
+        """Runs the network. If its last result shows an overflow at f16, the model goes on at f32."""
         program = self._program  # which another thread may replace meanwhile
-        result = _last(program(*arguments))
+        results = _as_tuple(program(*arguments))
         if program.precision == "f32":
-            return self._finite(result)
-        if np.isfinite(result).all():
-            return result
+            self._finite(results[-1])
+            return results
+        if np.isfinite(results[-1]).all():
+            return results
         wider = self._wider()
         try:
-            result = _last(wider(*arguments))
+            results = _as_tuple(wider(*arguments))
         except OutOfMemoryError as error:
             raise NoRoomAtF32(f"{self.name} overflowed at f16, and at f32 {error}") from None
-        if not np.isfinite(result).all():
+        if not np.isfinite(results[-1]).all():
             raise Error(f"{self.name} gave NaN or infinity at f16 and at f32; its weights may be damaged")
         self._go_on_with(wider)
-        return result
+        return results
 
     def _wider(self) -> CompiledFunction:
         program = self._program
@@ -197,6 +203,5 @@ def network_of(model: Model) -> CompiledFunction:
     return model._program
 
 
-def _last(results: Any) -> NDArray[np.float32]:
-    last: NDArray[np.float32] = results[-1] if isinstance(results, tuple) else results
-    return last
+def _as_tuple(results: Any) -> tuple[NDArray[Any], ...]:
+    return results if isinstance(results, tuple) else (results,)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.cpu.floats import convert
-from convolt.backends.cpu.threads import thread_count
 from convolt.backends.cpu.tiling import Floats, limits, memory_order, scratch, split
+from convolt.cores import thread_count
 
 # BLAS repacks both operands on every call, which takes about as long as this many rows or columns.
 _PACKING_ROWS = 24

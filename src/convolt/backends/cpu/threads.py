@@ -12,17 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from convolt.cores import thread_count
+
 Item = TypeVar("Item")
 
 _busy = threading.Lock()
-
-
-@functools.cache
-def thread_count() -> int:
-    """Counts the cores that this process may run on, or fewer if OMP_NUM_THREADS says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.graph.node import Shape
 from convolt.graph.view import dense_strides
 

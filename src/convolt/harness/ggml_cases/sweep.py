@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from convolt.backends.base import Precision
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.errors import Error
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.engines.base import EngineTarget

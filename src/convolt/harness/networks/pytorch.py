@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.base import DeviceInfo, Precision
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.errors import Error, UnsupportedError, UsageError
 from convolt.harness.hardware import open_torch
 from convolt.harness.networks.catalogue import Network

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.harness.networks.results import Counts, NetworkResult, PeerResult, Times
 from convolt.harness.networks.trial import TrialPlan
 from convolt.harness.reporting import JSON_FORMAT, one_line

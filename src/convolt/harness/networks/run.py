@@ -12,7 +12,7 @@ from pathlib import Path
 
 from convolt.backends.base import DeviceInfo, Precision
 from convolt.backends.cpu.machine import memory_bytes
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.errors import FileError, UsageError
 from convolt.harness.hardware import describe_device
 from convolt.harness.networks.catalogue import Network

@@ -13,7 +13,7 @@ from PIL import Image
 from convolt import ops
 from convolt.errors import UsageError
 from convolt.graph.tensor import Tensor
-from convolt.media.picture import Picture, convert, resize_plane
+from convolt.media.picture import Picture, convert, resize_pixels
 from convolt.media.reading import ImageLike, as_picture
 from convolt.models.model import Model, ModelTarget
 from convolt.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, MAX_SIZE, Normaliser
@@ -50,7 +50,7 @@ class Matting(Model):
 
     def cut_out(self, picture: Picture, size: int | None) -> Picture:
         opacity = self._run(self._network_input(picture, size))[0, 0, :, :, None]
-        alpha = resize_plane(opacity, picture.height, picture.width)
+        alpha = resize_pixels(opacity, picture.height, picture.width)
         if picture.alpha is not None:
             alpha = alpha * convert(picture.alpha, np.float32)
         return Picture(picture.colour, convert(alpha, picture.colour.dtype), picture.profile)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from convolt.backends.base import Device, Download, Launch, Place, Precision, Refusal, Upload
-from convolt.backends.cpu.threads import all_cores, for_each, thread_count
+from convolt.backends.cpu.threads import all_cores, for_each
+from convolt.cores import thread_count
 from convolt.errors import DeviceError
 from convolt.formats.dtypes import I32
 from convolt.graph.view import Storage, View

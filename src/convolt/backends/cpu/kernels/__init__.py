@@ -10,6 +10,7 @@ from convolt.backends.cpu.kernels import (  # noqa: F401
     matrix,
     mix_pairs,
     pad,
+    pixels,
     pool,
     resize,
     statistics,

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from convolt.backends.cpu.epilogue import Output
 from convolt.backends.cpu.floats import convert
 from convolt.backends.cpu.launch import CpuLaunch, Run, launch
-from convolt.backends.cpu.threads import for_each, thread_count
+from convolt.backends.cpu.threads import for_each
 from convolt.backends.cpu.tiling import Floats, Tile, limits, scratch, shape_of, tiles
 from convolt.backends.cpu.windows import Patch, Window
+from convolt.cores import thread_count
 from convolt.formats.dtypes import F32
 from convolt.graph.node import Op
 from convolt.graph.step import Step

@@ -8,6 +8,7 @@ from convolt.backends.gpu.selectors import (  # noqa: F401
     im2col,
     matmul,
     mix_pairs,
+    pixels,
     pool,
     resample,
     softmax,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.base import DeviceInfo, DeviceKind, Precision
-from convolt.backends.cpu.threads import thread_count
+from convolt.cores import thread_count
 from convolt.errors import DeviceError, UnsupportedError, UsageError
 from convolt.formats.dtypes import F32
 from convolt.graph.view import Storage, View
