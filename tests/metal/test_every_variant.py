@@ -4,13 +4,16 @@ import functools
 import itertools
 import random
 
+import numpy as np
 import pytest
 from metal.kernels import METAL_KERNELS, source
 from support import nmse, uniform
 from support.gpu import restricted, run_watched
 
 from convolt import UnsupportedError, ops
+from convolt.graph.definitions.pixels import U8, FromPixels, ToPixels, as_argument
 from convolt.graph.host_array import host_array
+from convolt.graph.tensor import apply
 from convolt.graph.trace import TensorType, trace
 from convolt.harness.ggml_cases.engines.base import EngineTarget
 from convolt.harness.ggml_cases.graphs import case_graph
@@ -46,6 +49,23 @@ class OpProblem:
         assert nmse(result, expected) < 1e-6
 
 
+class PixelProblem:
+    """Turns pixels into floats and back, in an odd number of bytes."""
+
+    pixels = np.arange(7 * 13 * 3).reshape(7, 13, 3).astype(np.uint8)
+
+    @staticmethod
+    def inverted(pixels):
+        return apply(ToPixels(U8), 1 - apply(FromPixels(), pixels).permute(2, 0, 1))
+
+    def __init__(self):
+        self.graph = trace(self.inverted, [TensorType(self.pixels.shape, U8)]).graph
+
+    def check(self, device):
+        (result,), _ = run_watched(device, self.inverted, as_argument(self.pixels))
+        np.testing.assert_array_equal(result, 255 - self.pixels, strict=True)
+
+
 @functools.cache
 def problems():
     """The kinds take turns, so that a fitting problem comes early."""
@@ -65,6 +85,7 @@ def problems():
         OpProblem(lambda x: ops.conv2d(x, uniform(9, 1, 5, 5), padding=2, groups=9), (1, 9, 19, 24)),
         OpProblem(lambda x: ops.argmax(ops.cast(x * 600, "i32"), 1), (40, 9)),
         OpProblem(lambda x, a, b: x[..., :1] * a + x[..., 1:] * b, (3, 5, 6, 2), (5, 6, 2), (5, 6, 2)),
+        PixelProblem(),
         OpProblem(ops.deform_conv2d, (1, 8, 6, 7), (1, 18, 4, 5), (8, 8, 3, 3)),
     ]
     return others + [HarnessProblem(case) for turn in turns for case in turn if case]

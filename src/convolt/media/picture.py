@@ -112,9 +112,8 @@ def resize_pixels(
     def down(band: slice) -> None:
         for channel in range(channels):
             plane = resized(wide[channel, :, band], (band.stop - band.start, height))
-            result[:, band, channel] = (
-                plane if working == np.uint8 else convert(plane.clip(0, 1), pixels.dtype)
-            )
+            clamped = plane if working == np.uint8 else plane.clip(0, 1)
+            result[:, band, channel] = convert(clamped, pixels.dtype)
 
     in_bands(across, rows, max(columns, width) * working.itemsize)
     in_bands(down, width, max(rows, height) * working.itemsize)

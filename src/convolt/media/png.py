@@ -27,7 +27,8 @@ _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x01", b"\x03\x00"
 _ADLER_MODULUS = 65521
 _TRIAL_BYTES = 2**16  # of a band, on which its filter and its compressor are chosen
-_WORTH_THE_WAIT = 0.92  # the share of ISA-L's size at which zlib's runs are taken, at a third of the speed
+_WORTH_THE_WAIT = 0.92  # the share of ISA-L's size at which zlib, several times slower, is taken
+_FLAT = 0.1  # the share of its size that a drawing compresses to
 
 
 def write_png(file: BinaryIO, pixels: Pixels, chunks: Iterable[Chunk] = ()) -> None:
@@ -73,22 +74,28 @@ def _compressed_band(pixels: Pixels, rows: slice) -> _Band:
 
     tried_rows = max(_TRIAL_BYTES // data.shape[1], 1) + 1
     tried = data[max(len(data) - tried_rows, 0) // 2 :][:tried_rows]
-    sizes = [len(_by_matches(_filtered(tried, step, kind))) for kind in range(len(_PREDICTORS))]
+    sizes = [len(_quickly(_filtered(tried, step, kind))) for kind in range(len(_PREDICTORS))]
     kind = sizes.index(min(sizes))
-    runs_pay = len(_by_runs(_filtered(tried, step, kind))) < _WORTH_THE_WAIT * sizes[kind]
+    slower = _by_searching if sizes[kind] < _FLAT * tried.size else _by_runs
+    pays = len(slower(_filtered(tried, step, kind))) < _WORTH_THE_WAIT * sizes[kind]
 
     filtered = _filtered(data, step, kind)
-    blocks = _by_runs(filtered) if runs_pay else _by_matches(filtered)
+    blocks = slower(filtered) if pays else _quickly(filtered)
     return _Band(blocks, filtered.size, isal_zlib.adler32(filtered.data))
 
 
-def _by_matches(data: Bytes) -> bytes:
+def _quickly(data: Bytes) -> bytes:
     return _blocks(isal_zlib.compressobj(2, wbits=-15), data)
 
 
 def _by_runs(data: Bytes) -> bytes:
     """Suits smooth photos, in which a short match takes more bits than the bytes that it stands for."""
     return _blocks(zlib.compressobj(1, wbits=-15, strategy=zlib.Z_RLE), data)
+
+
+def _by_searching(data: Bytes) -> bytes:
+    """Suits drawings, whose long matches also make the search quick."""
+    return _blocks(zlib.compressobj(6, wbits=-15), data)
 
 
 def _blocks(compressor: Any, data: Bytes) -> bytes:

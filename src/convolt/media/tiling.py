@@ -73,7 +73,7 @@ class Tiling:
 
 
 class Mosaic:
-    """Joins the results for a tiling's windows, in their order. A pixel is copied once, and a lone tile never."""
+    """Joins the results of a tiling's windows, given in order. It copies each once, and a lone one never."""
 
     def __init__(self, tiling: Tiling) -> None:
         self._tiling = tiling

@@ -13,6 +13,7 @@ from PIL import Image
 from convolt.atomic import atomic_file
 from convolt.errors import UsageError
 from convolt.media.picture import Picture
+from convolt.media.png import Chunk, write_png
 
 LOSSY_QUALITY = 95
 
@@ -47,27 +48,12 @@ def _save_tiff(picture: Picture, file: BinaryIO, _quality: int) -> None:
 
 
 def _save_png(picture: Picture, file: BinaryIO, _quality: int) -> None:
-    if picture.colour.dtype == np.uint8:
-        _save_8_bit(picture, file, "PNG")
-    elif picture.is_grey and picture.alpha is None:  # the only kind that Pillow saves with 16 bits
-        Image.fromarray(picture.as_type(np.uint16).array()).save(file, "PNG", icc_profile=picture.profile)
-    else:
-        _save_16_bit_png(picture.as_type(np.uint16), file)
+    whole = picture if picture.colour.dtype == np.uint8 else picture.as_type(np.uint16)
+    write_png(file, whole.pixels(), _png_chunks(picture))
 
 
-def _save_16_bit_png(picture: Picture, file: BinaryIO) -> None:
-    import png
-
-    class WriterWithProfile(png.Writer):  # type: ignore[misc]
-        def write_preamble(self, outfile: BinaryIO) -> None:
-            super().write_preamble(outfile)
-            if picture.profile:
-                png.write_chunk(outfile, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
-
-    writer = WriterWithProfile(
-        picture.width, picture.height, greyscale=picture.is_grey, alpha=picture.alpha is not None, bitdepth=16
-    )
-    writer.write_packed(file, (row.astype(">u2").tobytes() for row in picture.array()))
+def _png_chunks(picture: Picture) -> list[Chunk]:
+    return [(b"iCCP", b"ICC Profile\0\0" + zlib.compress(picture.profile))] if picture.profile else []
 
 
 class _Format(NamedTuple):
