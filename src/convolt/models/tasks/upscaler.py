@@ -175,12 +175,12 @@ def _on_device(network: Network, pixels: Tensor, finishes: bool = False) -> Tens
     rgb = network(planes[:, :1].expand(1, 3, height, width) if is_grey else planes[:, :3])[0]
     if not finishes:
         return rgb.permute(1, 2, 0)
-    alpha = [] if channels % 2 else [_resized_alpha(planes[:, -1:], *rgb.shape[1:], clamps=dtype == U8)]
+    alpha = [] if channels % 2 else [_resized_alpha(planes[:, -1:], rgb.shape[1:], clamps=dtype == U8)]
     return apply(ToPixels(dtype, is_grey), rgb, *alpha), ops.mean(rgb, -1)
 
 
-def _resized_alpha(alpha: Tensor, height: int, width: int, clamps: bool) -> Tensor:
+def _resized_alpha(alpha: Tensor, size: tuple[int, ...], clamps: bool) -> Tensor:
     """Resizes as Pillow's bicubic filter does, which clamps 8-bit values between the two axes."""
-    wide = ops.interpolate(alpha, (alpha.shape[2], width), mode="bicubic", antialias=True)
+    wide = ops.interpolate(alpha, (alpha.shape[2], size[1]), mode="bicubic", antialias=True)
     wide = ops.clamp(wide, 0, 1) if clamps else wide
-    return ops.interpolate(wide, (height, width), mode="bicubic", antialias=True)[0]
+    return ops.interpolate(wide, size, mode="bicubic", antialias=True)[0]

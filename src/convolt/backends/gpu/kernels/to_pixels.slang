@@ -26,7 +26,7 @@ static const int THREADS = 128;
 
 float clamped(Operand planes, int4 at, int channel, int format)
 {
-    return saturate(planes.element(planes.offset(at, channel, format), format));
+    return clamp(planes.element(planes.offset(at, channel, format), format), 0.0, 1.0);
 }
 
 float sampleAt(int index)
@@ -38,7 +38,7 @@ float sampleAt(int index)
     if (CHANNELS > 2) return clamped(args.colour, at, channel, COLOUR_FORMAT);
     float grey = 0;
     [ForceUnroll] for (int i = 0; i < 3; i++) grey += args.luma[i] * clamped(args.colour, at, i, COLOUR_FORMAT);
-    return saturate(grey);
+    return min(grey, 1.0);
 }
 
 [numthreads(THREADS, 1, 1)]
