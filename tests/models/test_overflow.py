@@ -10,23 +10,23 @@ from support.autoencoders import latents_for, seeded
 from support.upscalers import cat_eye, nearest_tensors
 
 import convolt
-from convolt.runtime.program import Program
+from convolt.runtime.compiled_function import CompiledFunction
 
 
 @pytest.fixture
 def overflowing(monkeypatch):
     """Every result at f16 is infinite, and `meanwhile` runs before the first is returned."""
-    call, meanwhile = Program.__call__, []
+    call, meanwhile = CompiledFunction.__call__, []
 
-    def hot(program, *arguments):
-        result = call(program, *arguments)
-        if program.precision == "f32":
+    def hot(program, *arguments, keep=False):
+        result = call(program, *arguments, keep=keep)
+        if program.precision == "f32" or keep:
             return result
         while meanwhile:
             meanwhile.pop()()
         return np.full_like(result[-1] if isinstance(result, tuple) else result, np.inf)
 
-    monkeypatch.setattr(Program, "__call__", hot)
+    monkeypatch.setattr(CompiledFunction, "__call__", hot)
     return meanwhile
 
 
