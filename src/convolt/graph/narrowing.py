@@ -47,8 +47,11 @@ def narrowable(graph: Graph) -> set[Node]:
     for node in reversed(graph.nodes()):
         if not node.sources:
             continue
-        is_ordinary = _LEAST_MAGNITUDE <= magnitudes.of(node) <= _MOST_MAGNITUDE and node not in magnified
-        if node not in results and (node not in unrounded or is_ordinary):
+        # The magnitude comes last, as for a view of a product's weights it would take reading them all.
+        is_harmless = node not in unrounded or (
+            node not in magnified and _LEAST_MAGNITUDE <= magnitudes.of(node) <= _MOST_MAGNITUDE
+        )
+        if is_harmless and node not in results:
             found.add(node)
         if node in results and isinstance(node.op, ViewOp | Concat | ToPixels):
             results.update(node.inputs)

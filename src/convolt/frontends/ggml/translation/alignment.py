@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from convolt.frontends.ggml.translation.strided import Axis, Strided, locate, merged
+from convolt.frontends.ggml.translation.runs import Axes, Axis, locate, merged, remembered
+from convolt.frontends.ggml.translation.strided import Strided
 from convolt.graph.node import Shape
 from convolt.graph.tensor import Tensor, node_of
 from convolt.graph.view import dense_strides
@@ -22,55 +24,68 @@ class _Factor(NamedTuple):
     strides: Shape
 
 
+class _Alignment(NamedTuple):
+    operands: list[Axes]  # as the function gets them
+    result: Axes  # leads from what it returns back to the operands' own shape
+
+
 def elementwise(function: Callable[..., Tensor], *operands: Strided) -> Strided:
     """Applies `function` to operands of one shape, with the others arranged as the first one's node is."""
     first = operands[0]
     if len(operands) == 1 and first.is_whole:
-        return first._replace(node=node_of(function(Tensor(first.node))))
-    factors = _factors(operands)
-    if factors is None:
+        return Strided(node_of(function(Tensor(first.node))), first.axes)
+    alignment = _align(first.node.shape or (1,), first.offset, *(operand.axes for operand in operands))
+    if alignment is None:
         return Strided.of(function(*(operand.tensor() for operand in operands)))
+    pairs = zip(operands, alignment.operands, strict=True)
+    result = function(*(Strided(each.node, axes, each.offset).unrepeated().tensor() for each, axes in pairs))
+    return Strided(node_of(result), alignment.result)
 
+
+@remembered
+def _align(shape: Shape, offset: int, *operands: Axes) -> _Alignment | None:
+    """`shape` and `offset` are those of the first operand's node. What only repeats is computed once."""
+    factors = _factors(shape, offset, operands)
+    if factors is None:
+        return None
     moving = sorted((each for each in factors if any(each.strides)), key=lambda each: -each.strides[0])
-    arranged = _arranged(operands, _by_axis(moving, first.node.shape))
-    if not arranged or any(len(axis) > 1 for operand in arranged for axis in operand.axes):
-        arranged = _arranged(operands, [[factor] for factor in moving] or [[]])
-    result = function(*(operand.unrepeated().tensor() for operand in arranged))
+    arranged = _arranged(len(operands), _by_axis(moving, shape))
+    if not arranged[0] or any(len(axis) > 1 for axes in arranged for axis in axes):
+        arranged = _arranged(len(operands), [[factor] for factor in moving] or [[]])
 
     strides = dict(zip(moving, dense_strides(tuple(factor.length for factor in moving)), strict=True))
     axes = (
         merged((factor.length, strides.get(factor, 0)) for factor in factors if factor.axis == axis)
-        for axis in range(len(first.axes))
+        for axis in range(len(operands[0]))
     )
-    return Strided(node_of(result), tuple(axes))
+    return _Alignment(arranged, tuple(axes))
 
 
-def _factors(operands: Sequence[Strided]) -> list[_Factor] | None:
+def _factors(shape: Shape, offset: int, operands: Sequence[Axes]) -> list[_Factor] | None:
     """Cuts each axis wherever an operand's run or an axis of the first one's node ends, if those nest."""
-    first = operands[0]
-    found = locate(first.node.shape or (1,), first.axes, first.offset)
+    found = locate(shape, operands[0], offset)
     if found is None:
         return None
     factors = []
     for axis, moves in enumerate(found.moves):
         cuts = {1}
-        for runs in moves, *(operand.axes[axis] for operand in operands):
-            cuts.update(itertools.accumulate((run[0] for run in reversed(runs)), int.__mul__))
+        for runs in moves, *(axes[axis] for axes in operands):
+            cuts.update(itertools.accumulate((run[0] for run in reversed(runs)), operator.mul))
         for outer, unit in itertools.pairwise(sorted(cuts, reverse=True)):
             if outer % unit:
                 return None
-            strides = tuple(_stride_at(operand.axes[axis], unit) for operand in operands)
+            strides = tuple(_stride_at(axes[axis], unit) for axes in operands)
             factors.append(_Factor(axis, unit, outer // unit, strides))
     return factors
 
 
 def _stride_at(axis: Axis, unit: int) -> int:
-    *slower, (length, stride) = axis
-    return stride * unit if unit < length else _stride_at(tuple(slower), unit // length)
+    length, stride = axis[-1]
+    return stride * unit if unit < length else _stride_at(axis[:-1], unit // length)
 
 
 def _by_axis(factors: Sequence[_Factor], shape: Shape) -> list[list[_Factor]]:
-    """The factors that make up each axis of the first one's node; nothing unless they make up all of it."""
+    """The factors that make up each axis of the first operand's node; nothing unless they make up all."""
     if merged((each.length, each.strides[0]) for each in factors) != merged([(math.prod(shape), 1)]):
         return []
     return [
@@ -79,10 +94,9 @@ def _by_axis(factors: Sequence[_Factor], shape: Shape) -> list[list[_Factor]]:
     ]
 
 
-def _arranged(operands: Sequence[Strided], groups: Sequence[Sequence[_Factor]]) -> list[Strided]:
+def _arranged(operands: int, groups: Sequence[Sequence[_Factor]]) -> list[Axes]:
+    """Each operand with one axis for each group of factors."""
     return [
-        operand._replace(
-            axes=tuple(merged((each.length, each.strides[at]) for each in group) for group in groups)
-        )
-        for at, operand in enumerate(operands if groups else ())
+        tuple(merged((each.length, each.strides[operand]) for each in group) for group in groups)
+        for operand in range(operands)
     ]

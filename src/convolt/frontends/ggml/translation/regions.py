@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from convolt.formats.dtypes import ALL, DType
 from convolt.frontends.ggml.description import GgmlTensor, ProgramMemory
 from convolt.frontends.ggml.translation.declining import Declined, decline_unless
+from convolt.frontends.ggml.translation.runs import remembered
 from convolt.graph.node import Shape
 from convolt.graph.view import Storage, View, dense_strides
 
@@ -33,7 +33,7 @@ class Region(NamedTuple):
     @property
     def end(self) -> int:
         """Just past the last element."""
-        return self.offset + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)) + 1
+        return self.offset + _span(self.shape, self.strides)
 
     @property
     def axis_order(self) -> Shape:
@@ -80,7 +80,7 @@ def region_of(tensor: GgmlTensor) -> Region:
     return region_at(dtype_of(tensor), tensor.ne, tensor.nb, offset)
 
 
-@functools.lru_cache(4096)
+@remembered
 def region_at(dtype: DType, ne: Shape, nb: Shape, byte_offset: int) -> Region:
     decline_unless(0 not in ne, "an operand is empty")
     steps = [step if length > 1 else 0 for length, step in zip(ne, nb, strict=True)]
@@ -94,7 +94,12 @@ def region_at(dtype: DType, ne: Shape, nb: Shape, byte_offset: int) -> Region:
     return Region(dtype, ne[::-1], tuple(strides[::-1]), offset)
 
 
-@functools.lru_cache(4096)
+@remembered
+def _span(shape: Shape, strides: Shape) -> int:
+    return sum((n - 1) * step for n, step in zip(shape, strides, strict=True)) + 1
+
+
+@remembered
 def _axis_order(strides: Shape) -> Shape:
     """Axes without a stride stay where they are."""
     moving = iter(
@@ -103,7 +108,7 @@ def _axis_order(strides: Shape) -> Shape:
     return tuple(next(moving) if step else axis for axis, step in enumerate(strides))
 
 
-@functools.lru_cache(4096)
+@remembered
 def _is_packed(shape: Shape, strides: Shape) -> bool:
     dense = dense_strides(shape, _axis_order(strides))
     return all(n == 1 or given == step for n, given, step in zip(shape, strides, dense, strict=True))

@@ -54,7 +54,7 @@ class Call:
         return index
 
 
-# Takes a `Call` and then the op's parameters. Its result needs the node's elements in order, in any shape.
+# Takes a `Call` and then the op's parameters. Its result may have other axes of length 1 than the node.
 Translate = Callable[..., Strided | Tensor]
 
 
@@ -83,13 +83,14 @@ def result_of(call: Call) -> Strided:
     if node.op not in RULES:
         raise Declined("convolt has no such op")
     translate, operands, layout = RULES[node.op]
-    decline_unless(all(index is None for index in node.sources[operands:]), "it has an unknown operand")
+    decline_unless(set(node.sources[operands:]) <= {None}, "it has an unknown operand")
     decline_unless(not any(node.params[layout.size :]), "it has an unknown parameter")
     parameters: tuple[Any, ...] = layout.unpack_from(node.params)
     result = translate(call, *parameters)
     value = Strided.of(result) if isinstance(result, Tensor) else result
-    lengths = [[length for length in shape if length > 1] for shape in (value.shape, call.shape)]
-    decline_unless(lengths[0] == lengths[1], "its shape is not the one that convolt would give it")
+    if value.shape != call.shape:
+        ours, theirs = ([length for length in shape if length != 1] for shape in (value.shape, call.shape))
+        decline_unless(ours == theirs, "its shape is not the one that convolt would give it")
     return converted(value.reshaped(call.shape), call.dtype)
 
 

@@ -11,7 +11,8 @@ from convolt.formats.dtypes import DType
 from convolt.frontends.ggml.description import GgmlTensor
 from convolt.frontends.ggml.translation.declining import Declined, decline_unless
 from convolt.frontends.ggml.translation.regions import Region, Window, region_of
-from convolt.frontends.ggml.translation.strided import Strided, as_box, axes_of
+from convolt.frontends.ggml.translation.runs import as_box, axes_of
+from convolt.frontends.ggml.translation.strided import Strided
 from convolt.graph.definitions.leaves import Input
 from convolt.graph.node import Node, Shape
 from convolt.graph.tensor import Tensor
@@ -39,7 +40,9 @@ class Storages:
 
     def read(self, index: int) -> Strided:
         owner, region = self._locate(index)
-        writes = [write for write in self._writes.get(owner, ()) if write.region.may_overlap(region)]
+        writes = self._writes.get(owner, [])
+        if not writes or writes[-1].region != region:
+            writes = [write for write in writes if write.region.may_overlap(region)]
         if not writes:
             return self._unwritten(owner, region)
         if writes[-1].region.covers(region):

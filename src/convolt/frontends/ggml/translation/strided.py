@@ -7,40 +7,33 @@ the compiler chooses the layouts.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from convolt import ops
+from convolt.frontends.ggml.translation.runs import (
+    Axes,
+    Location,
+    as_box,
+    axes_of,
+    composed,
+    counts_up,
+    shape_of,
+    tiled,
+)
 from convolt.graph.definitions.movement import Reshape
 from convolt.graph.node import Node, Shape
 from convolt.graph.tensor import Tensor, node_of
 from convolt.graph.view import dense_strides
-
-Run = tuple[int, int]  # a length and a stride, where a stride of 0 repeats
-Axis = tuple[Run, ...]  # nested runs, the slowest first; an axis of length 1 has none
-
-
-class Move(NamedTuple):
-    """A run that stays within one axis of some shape."""
-
-    length: int
-    axis: int
-    step: int  # 0 repeats
-
-
-class Location(NamedTuple):
-    starts: list[int]  # the first element's index
-    moves: list[list[Move]]  # for each axis that was located, the slowest first
 
 
 class Strided(NamedTuple):
     """The offset and the strides count the node's elements in row-major order, wherever they will lie."""
 
     node: Node
-    axes: tuple[Axis, ...]
+    axes: Axes
     offset: int = 0
 
     @staticmethod
@@ -49,18 +42,17 @@ class Strided(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return tuple(math.prod(length for length, _ in axis) for axis in self.axes)
+        return shape_of(self.axes)
 
     @property
     def is_in_order(self) -> bool:
         """Whether it is its node under another shape."""
-        return merged(itertools.chain(*self.axes)) == merged([(self.node.size, 1)])
+        return counts_up(self.axes, self.node.size)
 
     @property
     def is_whole(self) -> bool:
         """Whether it has each of its node's elements exactly once."""
-        runs = sorted(itertools.chain(*self.axes), key=lambda run: -run[1])
-        return merged(runs) == merged([(self.node.size, 1)])
+        return counts_up(self.axes, self.node.size, True)
 
     def permuted(self, order: Iterable[int]) -> Strided:
         return Strided(self.node, tuple(self.axes[axis] for axis in order), self.offset)
@@ -77,19 +69,13 @@ class Strided(NamedTuple):
 
     def tiled(self, shape: Shape) -> Strided:
         """Repeats each axis as a whole, which is how ggml broadcasts."""
-        repeats = (new // old for new, old in zip(shape, self.shape, strict=True))
-        axes = (merged([(count, 0), *axis]) for count, axis in zip(repeats, self.axes, strict=True))
-        return Strided(self.node, tuple(axes), self.offset)
+        return Strided(self.node, tiled(self.axes, shape), self.offset)
 
     def window(self, shape: Shape, strides: Shape, offset: int = 0) -> Strided:
         """A view of this tensor's elements as they would lie if it were dense."""
-        runs = merged(itertools.chain(*self.axes)) or ((1, 1),)
-        found = locate([length for length, _ in runs], axes_of(shape, strides), offset)
-        if found is None:
+        if (found := composed(self.axes, shape, strides, offset)) is None:
             return Strided(node_of(self.tensor()), axes_of(shape, strides), offset)
-        axes = (merged((n, step * runs[axis][1]) for n, axis, step in moves) for moves in found.moves)
-        start = sum(index * stride for index, (_, stride) in zip(found.starts, runs, strict=True))
-        return Strided(self.node, tuple(axes), self.offset + start)
+        return Strided(self.node, found[0], self.offset + found[1])
 
     def unrepeated(self) -> Strided:
         """With length 1 on each axis that only repeats, for an op that broadcasts."""
@@ -128,66 +114,6 @@ def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     if node.shape == shape:
         return tensor
     return Tensor(node.inputs[0] if isinstance(node.op, Reshape) else node).reshape(shape)
-
-
-def axes_of(shape: Shape, strides: Shape) -> tuple[Axis, ...]:
-    return tuple(((n, stride),) if n > 1 else () for n, stride in zip(shape, strides, strict=True))
-
-
-def merged(runs: Iterable[Run]) -> Axis:
-    """The fewest runs that visit the same elements in the same order."""
-    result: list[Run] = []
-    for length, stride in runs:
-        if length == 1:
-            continue
-        if result and result[-1][1] == length * stride:
-            length *= result.pop()[0]
-        result.append((length, stride))
-    return tuple(result)
-
-
-def locate(shape: Sequence[int], axes: Sequence[Axis], offset: int) -> Location | None:
-    """Splits runs over a dense tensor into moves along its axes, or gives None if one would wrap round."""
-    units = dense_strides(tuple(shape))
-    starts = [offset // unit % length for unit, length in zip(units, shape, strict=True)]
-    ends = starts.copy()
-    located = []
-    for runs in axes:
-        moves: list[Move] = []
-        for length, stride in reversed(runs):
-            if not stride:
-                moves.append(Move(length, 0, 0))
-                continue
-            while length > 1:
-                axis = next(axis for axis, unit in enumerate(units) if unit <= stride)
-                step, stray = divmod(stride, units[axis])
-                count = length if (length - 1) * step < shape[axis] else shape[axis] // step
-                ends[axis] += (count - 1) * step
-                fills_axis = count > 1 and count * step == shape[axis] and length % count == 0
-                if stray or ends[axis] >= shape[axis] or not (count == length or fills_axis):
-                    return None
-                moves.append(Move(count, axis, step))
-                length, stride = length // count, stride * count
-        located.append(moves[::-1])
-    return Location(starts, located)
-
-
-def as_box(shape: Shape, axes: Sequence[Axis], offset: int) -> tuple[Shape, Location] | None:
-    """Splits the axes of `shape` until each has one move at most, so that the elements are one slice."""
-    found = locate(shape, axes, offset)
-    if found is None:
-        return None
-    moves = [move for move in itertools.chain(*found.moves) if move.step]
-    if len({move.axis for move in moves}) == len(moves):
-        return shape, found
-    finer: list[int] = []
-    for axis, length in enumerate(shape):
-        steps = sorted((move.step for move in moves if move.axis == axis), reverse=True)
-        for outer, inner in itertools.pairwise([length, *steps[:-1], 1]):
-            if outer % inner or outer == inner > 1 or len(set(steps)) < len(steps):
-                return None
-            finer.append(outer // inner)
-    return as_box(tuple(finer), axes, offset)
 
 
 def _cut_box(node: Node, shape: Shape, location: Location) -> Tensor:
