@@ -1,7 +1,7 @@
 // Clamps planes of colour and alpha, and interleaves them as a picture's samples: 8 or 16-bit integers, or floats.
 //
 // A thread writes one word, as the baseline has no 8-bit storage. The last word may reach into the padding that
-// follows every storage. Limits: the output is dense.
+// follows every storage, and leaves that as it was. Limits: the output is dense.
 import grid;
 import operand;
 
@@ -52,8 +52,11 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     [ForceUnroll] for (int i = 0; i < 4; i++)
     {
         if (i >= perWord) continue;
-        float value = sampleAt(min(index * perWord + i, args.samples - 1));
-        word |= SAMPLE_BITS == 32 ? asuint(value) : uint(value * white + 0.5) << (i * SAMPLE_BITS);
+        int position = index * perWord + i;
+        float value = sampleAt(min(position, args.samples - 1));
+        uint bits = SAMPLE_BITS == 32 ? asuint(value) : uint(value * white + 0.5) << (i * SAMPLE_BITS);
+        if (position >= args.samples) bits = args.output[index] & (uint(white) << (i * SAMPLE_BITS));
+        word |= bits;
     }
     args.output[index] = word;
 }
