@@ -32,7 +32,8 @@ ADDED = {
 # Commands that cannot run here: why, and the test that comes nearest.
 NOT_RUN = {
     **dict.fromkeys(
-        commands(dict(blocks("docs/ggml.md")[:1])["sh"]), ("it needs that program and its model", None)
+        commands(dict(blocks("docs/ggml.md")[:1])["sh"]),
+        ("it needs that program and its model", "ggml/test_programs.py"),
     ),
     "./test": ("it runs this test", None),
     "./test tests/metal": ("it runs other tests", "metal/test_cases.py"),

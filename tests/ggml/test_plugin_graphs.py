@@ -210,6 +210,19 @@ def test_an_unknown_ggml_is_refused(run_as_program, program, words):
     assert words in line
 
 
+def is_llama_cpp():
+    ctypes.CDLL(os.environ["GGML_FOLDER"] + "/libllama.so", ctypes.RTLD_GLOBAL)
+    ggml = Ggml()
+    Layer(ggml, ggml.convolt()).check()
+    gpu, integrated_gpu = 1, 2
+    assert not ggml.backend_dev_by_type(gpu)
+    assert not ggml.backend_dev_by_type(integrated_gpu)
+
+
+def test_llama_cpp_finds_the_plugin_only_by_name(run_as_program):
+    run_as_program(is_llama_cpp)
+
+
 def lists_a_gpu_of_its_own():
     ggml = Ggml()
     assert ggml.device_names()[0] == "Vulkan0"

@@ -8,7 +8,7 @@
 
 enum { MAX_SOURCES = 10, MAX_SLOTS = 16, OP_NONE = 0, USAGE_WEIGHTS = 1 };
 enum { FLAG_OUTPUT = 2, FLAG_COMPUTE = 16 };
-enum { DEVICE_CPU, DEVICE_GPU, DEVICE_INTEGRATED_GPU };
+enum { DEVICE_CPU, DEVICE_GPU, DEVICE_INTEGRATED_GPU, DEVICE_OF_NO_KNOWN_KIND = 7 };
 enum { STATUS_SUCCESS = 0, STATUS_FAILED = -1 };
 
 // A function pointer in one of ggml's tables, or a word that follows the table.

@@ -3,9 +3,6 @@
 #endif
 #include "precedence.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "program.h"
 #include "system.h"
 
@@ -13,21 +10,9 @@ enum { MAX_REGISTRIES = 32 };
 
 static bool is_llama;
 
-// llama.cpp spreads its text model over the GPUs, and takes integrated ones only if there is no other.
-int device_type(void) { return is_llama ? DEVICE_INTEGRATED_GPU : DEVICE_GPU; }
-
-// Where there is no other, the text model is told to stay where it would have been without the plugin.
-static void keep_text_model_away(void) {
-    if (getenv("LLAMA_ARG_DEVICE") || ggml.backend_dev_by_type(DEVICE_GPU)) return;
-    char names[256] = "";
-    for (size_t i = 0; i < ggml.backend_dev_count(); i++) {
-        Device *device = ggml.backend_dev_get(i);
-        if (ggml.backend_dev_type(device) != DEVICE_INTEGRATED_GPU) continue;
-        size_t length = strlen(names);
-        snprintf(names + length, sizeof names - length, "%s%s", length ? "," : "", ggml.backend_dev_name(device));
-    }
-    set_variable("LLAMA_ARG_DEVICE", *names ? names : "none");
-}
+// llama.cpp gives its text model to GPUs, to integrated ones if there is no other, and in part to accelerators.
+// It passes over a kind that it does not know, but still takes that device by name, as for its vision tower.
+int device_type(void) { return is_llama ? DEVICE_OF_NO_KNOWN_KIND : DEVICE_GPU; }
 
 static Registry *first_gpu_registry(void) {
     Device *gpu = ggml.backend_dev_by_type(DEVICE_GPU);
@@ -50,9 +35,7 @@ static bool go_first(Registry *ours) {
 
 bool take_precedence(Registry *ours) {
     is_llama = find_symbol(NULL, "llama_model_default_params");
-    if (!is_llama) return go_first(ours);
-    keep_text_model_away();
-    return false;
+    return !is_llama && go_first(ours);
 }
 
 #ifndef _WIN32

@@ -28,7 +28,6 @@ void unlock_shared(Lock *);
 void *find_symbol(void *close_to, const char *name);
 // Keeps the library that holds this address loaded, whoever closes it.
 void pin_library(void *address);
-void set_variable(const char *name, const char *value);
 // Opens the file `PID.plugin` to append to it, in the folder that this variable names.
 FILE *open_process_file(const char *folder_variable);
 

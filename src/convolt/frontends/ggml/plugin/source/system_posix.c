@@ -45,8 +45,6 @@ void *find_symbol(void *close_to, const char *name) {
 
 void pin_library(void *address) { reopen_library(address, RTLD_NODELETE); }
 
-void set_variable(const char *name, const char *value) { setenv(name, value, 1); }
-
 FILE *open_process_file(const char *folder_variable) {
     char path[4096];
     const char *folder = getenv(folder_variable);

@@ -36,8 +36,6 @@ void pin_library(void *address) {
     GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, address, &module);
 }
 
-void set_variable(const char *name, const char *value) { _putenv_s(name, value); }
-
 FILE *open_process_file(const char *folder_variable) {
     static wchar_t name[64], folder[LONG_PATH], path[LONG_PATH + 32];
     mbstowcs(name, folder_variable, ARRAYSIZE(name));
