@@ -199,10 +199,12 @@ def _values(tensor, reader, noise):
     return x if op == "GET_ROWS" else x * np.float32(0.1) + np.float32(op == "MUL")
 
 
-def measure(library, backend, path, matrices, runs):
+def measure(library, backend, path, matrices, runs, wait=False):
     """Returns the figures of one graph, and its last result."""
     replay = Replay(library, path, matrices)
     replay.load(backend)
+    if wait:
+        input("loaded\n")
     results, seconds = zip(*(replay.run(seed) for seed in range(runs)), strict=True)
     replay.unload()
     figures = {
@@ -226,11 +228,14 @@ def main():
     parser.add_argument("--matrices", default="f16", help="the type of weight matrices")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--save", type=Path, help="a folder for each graph's last result")
+    parser.add_argument(
+        "--wait", action="store_true", help="once a graph is loaded, wait for a line on stdin"
+    )
     options = parser.parse_args()
     library = GgmlLibrary(options.libraries)
     backend = open_backend(library, options.device)
     for path in options.graphs:
-        figures, result = measure(library, backend, path, options.matrices, options.runs)
+        figures, result = measure(library, backend, path, options.matrices, options.runs, options.wait)
         if options.save:
             options.save.mkdir(parents=True, exist_ok=True)
             np.save(options.save / f"{figures['graph']}.npy", result)

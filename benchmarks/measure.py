@@ -77,7 +77,7 @@ def measure_all(options: argparse.Namespace) -> bool:
     except OSError as error:
         raise Error(f"cannot make the folder {options.output}: {error.strerror}") from None
     run, own = (
-        Run(device, options.ggml, options.small, options.jobs, options.released),
+        Run(device, options.ggml, options.small, options.jobs, options.released, options.graphs),
         {"convolt": versions["convolt"]},
     )
     names = dict.fromkeys(options.sections or usual)
@@ -94,6 +94,7 @@ def main() -> int:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
     parser.add_argument("--ggml", type=Path, metavar="FOLDER", help="of ggml's shared libraries")
     parser.add_argument("--released", type=Path, metavar="FOLDER", help="`src` of the released convolt")
+    parser.add_argument("--graphs", type=Path, metavar="FOLDER", help="of graphs recorded from ggml")
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="networks that prepare at once")
     parser.add_argument("--small", action="store_true", help="cut-down sizes, to try this script")
     try:

@@ -1,6 +1,6 @@
 """Lists the sections that `measure.py` can measure, in the order in which it does."""
 
-from sections import networks, planning, released, single_ops, specialisation, startup
+from sections import ggml_graphs, networks, planning, released, single_ops, specialisation, startup
 from sections.run import Section
 
 GPU_SECTIONS: dict[str, Section] = {
@@ -13,6 +13,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "startup": startup.first_result,
     "specialisation": specialisation.against_twin,
     "other-networks": networks.others,
+    "ggml-graphs": ggml_graphs.recorded_graphs,
     "released": released.no_loss,
 }
 CPU_SECTIONS: dict[str, Section] = {"conv2d": single_ops.conv2d, "networks": networks.with_targets}

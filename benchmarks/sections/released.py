@@ -41,7 +41,7 @@ def compared(case: str, time_us: float, released_us: float) -> Row:
 
 
 def no_loss(run: Run, result: Stored) -> Iterator[Row]:
-    """Times ggml's CONV_2D cases and Real-ESRGAN. `perf` checks each result first, and fails on a wrong one."""
+    """Times ggml's CONV_2D cases and Real-ESRGAN. `perf` checks each result first."""
     result["versions"]["released convolt"] = RELEASE
     perf = ["-m", "convolt", "perf", "--output", "json", "-b", run.device.name, "--precision", run.precision]
     cases = [*perf, "-o", _SMALL_CONVOLUTION if run.small else "CONV_2D"]

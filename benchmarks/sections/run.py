@@ -26,6 +26,7 @@ class Run:
     small: bool
     jobs: int | None = None
     released: Path | None = None  # the folder `src` of the released convolt
+    graphs: Path | None = None  # a folder of recorded ggml graphs
 
     @property
     def timeout(self) -> int:
