@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,3 +31,18 @@ def test_live_storages_never_overlap(specs, limit, guard):
 def test_a_chain_needs_two_storages_worth():
     lives = {Storage(1024): Lifetime(step, step + 1) for step in range(20)}
     assert plan_memory(lives, 2**40).nbytes == 2048
+
+
+@given(st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 40), st.integers(0, 20)), max_size=40))
+def test_each_storage_takes_the_lowest_gap_that_the_larger_ones_leave(specs):
+    lives = {Storage(size): Lifetime(first, first + length) for size, first, length in specs}
+    plan = plan_memory(lives, 2**40)
+    taken = np.zeros((61, 1000), bool)  # by moment and by unit of alignment
+    for storage in sorted(lives, key=lambda storage: -storage.nbytes):
+        moments, units = (
+            slice(lives[storage].first, lives[storage].last + 1),
+            aligned(storage.nbytes) // ALIGNMENT,
+        )
+        lowest = next(at for at in itertools.count() if not taken[moments, at : at + units].any())
+        assert plan.slots[storage].offset == lowest * ALIGNMENT
+        taken[moments, lowest : lowest + units] = True

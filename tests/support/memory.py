@@ -12,7 +12,7 @@ class Watch:
     def __init__(self, device, monkeypatch, failing=(), capacity=None):
         self.alive, self.peak, self.allocations = weakref.WeakKeyDictionary(), 0, 0
         self.alive_after_failure = []
-        allocate = device.allocate
+        allocate, adopt = device.allocate, device.adopt
 
         def watched(nbytes):
             self.allocations += 1
@@ -25,7 +25,14 @@ class Watch:
             self.peak = max(self.peak, self.nbytes)
             return buffer
 
+        def adopted(memory):
+            buffer = adopt(memory)
+            self.alive[buffer] = memory.nbytes
+            self.peak = max(self.peak, self.nbytes)
+            return buffer
+
         monkeypatch.setattr(device, "allocate", watched)
+        monkeypatch.setattr(device, "adopt", adopted)
 
     @property
     def nbytes(self):
