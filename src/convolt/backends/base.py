@@ -102,6 +102,17 @@ class DeviceCopy(NamedTuple):
 Command = Upload | Download | DeviceCopy | Recording
 
 
+class Transfer(NamedTuple):
+    """Where one of a round trip's arrays goes, or comes from."""
+
+    storage: Storage
+    place: Place
+
+
+# Uploads the first arrays, runs a recording, and downloads into the second.
+RoundTrip = Callable[[Sequence[NDArray[Any]], Sequence[NDArray[Any]]], None]
+
+
 class Device(ABC):
     info: DeviceInfo
     max_buffer_bytes: int
@@ -143,6 +154,18 @@ class Device(ABC):
     @abstractmethod
     def execute(self, commands: Sequence[Command]) -> None:
         """Runs the commands in order and returns when all are done. Any thread may call it."""
+
+    def round_trip(
+        self, inputs: Sequence[Transfer], recording: Recording, outputs: Sequence[Transfer]
+    ) -> RoundTrip:
+        """Prepares a call that is made many times. A device may do that better than with `execute`."""
+
+        def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
+            uploads = [Upload(source, each.place) for source, each in zip(sources, inputs, strict=True)]
+            downloads = [Download(each.place, target) for each, target in zip(outputs, targets, strict=True)]
+            self.execute([*uploads, recording, *downloads])
+
+        return run
 
     @abstractmethod
     def profile(self, launches: Sequence[Launch], places: Places) -> list[float]:

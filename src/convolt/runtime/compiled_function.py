@@ -68,11 +68,12 @@ class CompiledFunction:
 
     def __call__(self, *arguments: Any, keep: bool = False) -> Any:
         signature, arrays = split_arguments(arguments)
+        key = _key(signature)
         with self.workspace.lock:
-            if (check := current_check.get()) and check.wants((self._identity, _key(signature))):
+            if (check := current_check.get()) and check.wants((self._identity, key)):
                 self._check(check, signature, arrays, keep)
-            results = self.executable(signature, keep).run(arrays, keep)
-            return tuple(results) if self._outlines[_key(signature)].returns_tuple else results[0]
+            results = self._executable(key, signature, keep).run(arrays, keep)
+            return tuple(results) if self._outlines[key].returns_tuple else results[0]
 
     @collector_paused()
     def explain(self, *arguments: Any) -> str:
@@ -117,20 +118,25 @@ class CompiledFunction:
     def executable(self, signature: Signature, keep: bool = False, whole: bool = False) -> Executable:
         """The signature's executable, which may be run for as long as the workspace's lock is held."""
         key = _key(signature)
-        resident = (item for item in signature if isinstance(item, Resident))
-        argument_bytes = sum(item.dtype.nbytes(math.prod(item.shape)) for item in resident)
         with self.workspace.lock:
             if whole and key in self._outlines:
                 self._require_whole(self._outlines[key])
-            executable = self.workspace.find((self._identity, key), argument_bytes, keep)
-            if executable is None or key not in self._outlines:
-                try:
-                    with borrowing(self._uploaded):
-                        executable = self._bind(signature, argument_bytes, keep, whole)
-                except BorrowedArrayChanged:  # the function reuses an array, so each use needs its copy
+            return self._executable(key, signature, keep, whole)
+
+    def _executable(self, key: Hashable, signature: Signature, keep: bool, whole: bool = False) -> Executable:
+        argument_bytes = 0
+        for item in signature:
+            if isinstance(item, Resident):
+                argument_bytes += item.dtype.nbytes(math.prod(item.shape))
+        executable = self.workspace.find((self._identity, key), argument_bytes, keep)
+        if executable is None or key not in self._outlines:
+            try:
+                with borrowing(self._uploaded):
                     executable = self._bind(signature, argument_bytes, keep, whole)
-            self._seen[key] = signature
-            return executable
+            except BorrowedArrayChanged:  # the function reuses an array, so each use needs its copy
+                executable = self._bind(signature, argument_bytes, keep, whole)
+        self._seen[key] = signature
+        return executable
 
     @collector_paused()
     def _bind(self, signature: Signature, argument_bytes: int, keep: bool, whole: bool) -> Executable:
@@ -184,7 +190,7 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[Signature, list[Argument]
     signature: list[object] = []
     arrays: list[Argument] = []
     for argument in arguments:
-        if argument is None or isinstance(argument, bool | int | float | str):
+        if argument is None or isinstance(argument, (int, float, str)):
             signature.append(argument)
         elif isinstance(argument, DeviceArray):
             signature.append(Resident(argument.shape, argument._dtype))
@@ -197,4 +203,4 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[Signature, list[Argument]
 
 
 def _key(signature: Signature) -> Hashable:
-    return tuple(item if isinstance(item, TensorType) else repr(item) for item in signature)
+    return tuple([item if isinstance(item, TensorType) else repr(item) for item in signature])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ from convolt.backends.base import (
     Launch,
     Place,
     Recording,
+    RoundTrip,
+    Transfer,
     Upload,
 )
 from convolt.errors import UsageError
@@ -80,14 +82,28 @@ class Executable:
         for device, plan in self.schedule.memory.items():
             for storage, slot in plan.slots.items():
                 self.places[device][storage] = Place(self.arenas[device][slot.arena], slot.offset)
-        self._recordings: list[Recording] = [
-            segment.device.record(segment.launches, self.places[segment.device])
-            for segment in self.schedule.segments
+        recordings = [
+            each.device.record(each.launches, self.places[each.device]) for each in self.schedule.segments
         ]
+        self._round_trip = self._whole_call(recordings)
+        self._recordings: list[Recording] = recordings
+
+    def _whole_call(self, recordings: Sequence[Recording]) -> RoundTrip | None:
+        """A call from arrays to arrays, if it takes one device and no array is empty or strided."""
+        outputs = self.placement.outputs
+        if len(recordings) != 1 or not all(view.size and view.is_dense for view in outputs):
+            return None
+        (segment,) = self.schedule.segments
+        if not all(storage.nbytes for storage in segment.inputs):
+            return None
+        places = self.places[segment.device]
+        inputs = [Transfer(storage, places[storage]) for storage in segment.inputs]
+        results = [Transfer(view.storage, places[view.storage]) for view in outputs]
+        return segment.device.round_trip(inputs, recordings[0], results)
 
     def detach(self) -> None:
         """Lets go of all memory but the constants."""
-        self.arenas, self.places, self._recordings = {}, {}, []
+        self._recordings, self._round_trip, self.arenas, self.places = [], None, {}, {}
 
     def _allocate(self, device: Device) -> list[Buffer]:
         return [device.allocate(size) for size in self.schedule.arena_sizes(device)]
@@ -101,15 +117,28 @@ class Executable:
         result's bytes, and may share memory with an argument if every node is on one device.
         """
         given = self.checked_inputs(arguments)
+        if self._round_trip and not keep and DeviceArray not in map(type, arguments):
+            outputs = self.placement.outputs
+            targets = [_memory_for(view, target) for view, target in itertools.zip_longest(outputs, into)]
+            sources = [given[storage] for storage in self.schedule.segments[0].inputs]
+            self._round_trip(cast("list[NDArray[Any]]", sources), targets)
+            return [
+                host_result(data, view.shape, view.dtype) for data, view in zip(targets, outputs, strict=True)
+            ]
+        return self._run_in_segments(given, keep, into)
+
+    def _run_in_segments(
+        self, given: dict[Storage, Argument], keep: bool, into: Sequence[NDArray[Any] | None]
+    ) -> list[Any]:
         home = self.placement.device
         results: list[Any] = []
         collect: dict[Device, list[Command]] = defaultdict(list)
         send_home: list[Command] = []  # results to keep that a fallback wrote
-        arrays = iter(self._pool.take(self.placement.outputs if keep else (), resident_bytes(arguments)))
+        arrays = iter(self._pool.take(self.placement.outputs if keep else (), resident_bytes(given.values())))
         for view, target in itertools.zip_longest(self.placement.outputs, into):
             writer = self.schedule.writer.get(view.storage)  # none for an empty result
             kept = next(arrays, None)
-            data = empty_data(view.shape, view.dtype) if target is None else target
+            data = _memory_for(view, target)
             results.append(kept or host_result(data, view.shape, view.dtype))
             if writer is None:
                 continue
@@ -164,6 +193,10 @@ class Executable:
             source.execute([Download(self.places[source][storage], data)])
             commands.append(Upload(data, places[storage]))
         return commands
+
+
+def _memory_for(result: View, given: NDArray[Any] | None) -> NDArray[Any]:
+    return empty_data(result.shape, result.dtype) if given is None else given
 
 
 def constants_on(device: Device, scheduled: Schedule) -> Constants:

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import struct
 import threading
 from collections.abc import Callable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
-from typing import cast
+from typing import Any, cast
 
-from convolt.backends.base import Buffer, Command, Device, Launch, Places, Precision, Recording
+from numpy.typing import NDArray
+
+from convolt.backends.base import (
+    Buffer,
+    Command,
+    Device,
+    Launch,
+    Place,
+    Places,
+    Precision,
+    Recording,
+    RoundTrip,
+    Transfer,
+)
 from convolt.backends.gpu.hazards import waits
 from convolt.backends.gpu.host import Capabilities, Dispatch, GpuBuffer, Host, Pipeline
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget
@@ -18,13 +32,16 @@ from convolt.backends.gpu.pacing import LEAST_SECONDS, Pace, PacedRecording, Rec
 from convolt.backends.gpu.selectors.choosing import Choice
 from convolt.backends.gpu.splitting import select_in_parts
 from convolt.backends.gpu.tuning_file import winners_for
+from convolt.backends.host_copies import copy_in, copy_out
 from convolt.backends.ledger import Ledger
 from convolt.forks import unlocked_after_fork
+from convolt.graph.memory import aligned
 from convolt.graph.node import Op
 from convolt.graph.step import Step
 from convolt.recent import Recent
 
 MAX_CACHED_PIPELINES = 1024  # recordings keep their own alive beyond this
+_MAPPED_BYTES, _MAPPED_LAUNCHES = 2**16, 64  # past these, the time of two copies does not show
 
 _PipelineKey = tuple[Kernel, tuple[tuple[int, int], ...]]
 
@@ -82,10 +99,61 @@ class GpuDevice(Device):
         runs = list(self.pace.runs(seconds))
         recordings = self.host.record_each([dispatches[run] for run in runs], _buffers(places))
         estimates = (sum(seconds[run], LEAST_SECONDS) for run in runs)
-        return PacedRecording(list(map(RecordedPart, recordings, estimates)))
+        return PacedRecording(list(map(RecordedPart, recordings, estimates)), launches, places)
 
     def execute(self, commands: Sequence[Command]) -> None:
         execute_paced(commands, self.pace, self.host.execute)
+
+    def round_trip(
+        self, inputs: Sequence[Transfer], recording: Recording, outputs: Sequence[Transfer]
+    ) -> RoundTrip:
+        """Goes part by part until a run has shown that the whole is short enough for one submission."""
+        general, paced = super().round_trip(inputs, recording, outputs), cast(PacedRecording, recording)
+        chosen: RoundTrip | None = None
+        has_run = False
+
+        def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
+            nonlocal chosen, has_run
+            if (
+                chosen is None
+                and has_run
+                and sum(part.seconds for part in paced.parts) <= self.pace.budget / 2
+            ):
+                chosen = (
+                    self._without_copies(inputs, paced, outputs)
+                    or self.host.round_trip(inputs, [part.recording for part in paced.parts], outputs)
+                    or general
+                )
+            (chosen or general)(sources, targets)
+            has_run = True
+
+        return run
+
+    def _without_copies(
+        self, inputs: Sequence[Transfer], paced: PacedRecording, outputs: Sequence[Transfer]
+    ) -> RoundTrip | None:
+        """Has a brief call's kernels use small arrays in main memory, as starting a copy takes longer."""
+        storages = [each.storage for each in (*inputs, *outputs)]
+        *starts, nbytes = itertools.accumulate((aligned(each.nbytes) for each in storages), initial=0)
+        is_small = nbytes <= _MAPPED_BYTES and len(paced.launches) <= _MAPPED_LAUNCHES
+        if not is_small or (buffer := self.host.allocate_mapped(nbytes)) is None:
+            return None
+        moved = {each: Place(buffer, start) for each, start in zip(storages, starts, strict=True)}
+        places = {**paced.places, **moved}
+        recording = self.host.record(self._dispatches(paced.launches, places), _buffers(places))
+        submit = self.host.round_trip((), [recording], ())
+        assert submit
+        memory = [buffer.bytes[place.offset :][: each.nbytes] for each, place in moved.items()]
+        incoming, outgoing = memory[: len(inputs)], memory[len(inputs) :]
+
+        def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
+            for source, mapped in zip(sources, incoming, strict=True):
+                copy_in(source, mapped)
+            submit((), ())
+            for mapped, target in zip(outgoing, targets, strict=True):
+                copy_out(mapped, target)
+
+        return run
 
     def profile(self, launches: Sequence[Launch], places: Places) -> list[float]:
         dispatches, buffers = self._dispatches(launches, places), _buffers(places)

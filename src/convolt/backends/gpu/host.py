@@ -7,7 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convolt.backends.base import Buffer, Command, DeviceInfo, Recording
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.backends.base import Buffer, Command, DeviceInfo, Recording, RoundTrip, Transfer
 from convolt.backends.gpu.library import Kernel, Language
 
 # Matrix kernels give each tile to a subgroup and reserve this many threads for it. With fewer lanes the
@@ -61,6 +64,12 @@ class GpuBuffer(Buffer):
     address: int  # of its first byte, as kernels see it
 
 
+class MappedBuffer(GpuBuffer):
+    """Main memory that kernels can reach too."""
+
+    bytes: NDArray[np.uint8]
+
+
 class Pipeline:
     """A specialised kernel, freed when the last reference to it goes."""
 
@@ -82,6 +91,10 @@ class Host(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> GpuBuffer: ...
 
+    def allocate_mapped(self, nbytes: int) -> MappedBuffer | None:
+        """Memory for the arrays of a small call, on a host whose other buffers take a copy to reach."""
+        return None
+
     def free_bytes(self) -> int | None:
         """What is left of the driver's budget for this process, if it keeps one."""
         return None
@@ -102,6 +115,12 @@ class Host(ABC):
 
     @abstractmethod
     def execute(self, commands: Sequence[Command]) -> None: ...
+
+    def round_trip(
+        self, inputs: Sequence[Transfer], recordings: Sequence[Recording], outputs: Sequence[Transfer]
+    ) -> RoundTrip | None:
+        """A call as one prepared submission, where that is quicker than `execute`."""
+        return None
 
     @abstractmethod
     def profile(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> list[float]:

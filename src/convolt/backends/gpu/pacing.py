@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convolt.backends.base import Command, DeviceKind, Recording
+from convolt.backends.base import Command, DeviceKind, Launch, Places, Recording
 from convolt.graph.view import View
 from convolt.graph.work import Work
 
@@ -64,6 +64,8 @@ class RecordedPart:
 @dataclass
 class PacedRecording(Recording):
     parts: Sequence[RecordedPart]
+    launches: Sequence[Launch]  # what was recorded, and where
+    places: Places
 
 
 def execute_paced(

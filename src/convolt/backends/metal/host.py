@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import objc
 
 from convolt.backends.base import Command, DeviceCopy, Download, Upload
 from convolt.backends.gpu.host import Dispatch, GpuBuffer, Host, Pipeline
 from convolt.backends.gpu.library import Kernel
+from convolt.backends.host_copies import copy_in, copy_out
 from convolt.backends.metal.commands import MetalRecording, finish
 from convolt.backends.metal.memory import MetalBuffer, bytes_at
 from convolt.backends.metal.physical import PhysicalDevice
@@ -49,9 +49,9 @@ class MetalHost(Host):
         for command in commands:
             match command:
                 case Upload(source, target):
-                    bytes_at(target, source.nbytes).view(source.dtype).reshape(source.shape)[...] = source
+                    copy_in(source, bytes_at(target, source.nbytes))
                 case Download(source, target):
-                    target.reshape(-1).view(np.uint8)[:] = bytes_at(source, target.nbytes)
+                    copy_out(bytes_at(source, target.nbytes), target)
                 case DeviceCopy(source, target, nbytes):
                     bytes_at(target, nbytes)[:] = bytes_at(source, nbytes)
                 case MetalRecording():

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import vulkan as vk
 
-from convolt.backends.base import Command, Place, Upload
+from convolt.backends.base import Command, Place, Recording, RoundTrip, Transfer, Upload
 from convolt.backends.gpu.host import Dispatch, GpuBuffer, Host, Pipeline
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.vulkan.calls import Handle, checked
 from convolt.backends.vulkan.commands import ARGUMENT_ALIGNMENT, ARGUMENT_RANGE, VulkanRecording
-from convolt.backends.vulkan.memory import VulkanBuffer
+from convolt.backends.vulkan.memory import StagingBuffer, VulkanBuffer
 from convolt.backends.vulkan.physical import PhysicalDevice
 from convolt.backends.vulkan.pipelines import PipelineFactory
 from convolt.backends.vulkan.queue import Queue
@@ -34,6 +36,9 @@ class VulkanHost(Host):
     def allocate(self, nbytes: int) -> VulkanBuffer:
         return VulkanBuffer(self._device, self._physical.memory, nbytes)
 
+    def allocate_mapped(self, nbytes: int) -> StagingBuffer:
+        return StagingBuffer(self._device, self._physical.memory, nbytes)
+
     def free_bytes(self) -> int | None:
         return self._physical.free_bytes()
 
@@ -42,11 +47,21 @@ class VulkanHost(Host):
         return self._pipelines.create(kernel, constants)
 
     def execute(self, commands: Sequence[Command]) -> None:
+        self._run(self._queue.execute, commands)
+
+    def round_trip(
+        self, inputs: Sequence[Transfer], recordings: Sequence[Recording], outputs: Sequence[Transfer]
+    ) -> RoundTrip | None:
+        with checked("record"):
+            prepared = self._queue.round_trip(inputs, cast(Sequence[VulkanRecording], recordings), outputs)
+        return prepared and functools.partial(self._run, prepared)
+
+    def _run(self, submit: Callable[..., None], *arguments: object) -> None:
         if self.is_lost:
             raise DeviceError(f"{self.info.name} was lost earlier; load or compile again to reopen it")
         with checked("run"):
             try:
-                self._queue.execute(commands)
+                submit(*arguments)
             except vk.VkErrorDeviceLost:
                 self.is_lost = True
                 cause = "its driver reset it, or it failed"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import vulkan as vk
 
-from convolt.backends.gpu.host import GpuBuffer
+from convolt.backends.gpu.host import GpuBuffer, MappedBuffer
 from convolt.backends.vulkan.calls import Handle, checked, destroy_with
 
 # The package lacks the flags that extensions added to the core.
@@ -50,7 +50,7 @@ class VulkanBuffer(GpuBuffer):
         self.address = vk.lib.vkGetBufferDeviceAddress(device, vk.ffi.addressof(query))
 
 
-class StagingBuffer(VulkanBuffer):
+class StagingBuffer(VulkanBuffer, MappedBuffer):
     """Host memory that the device copies to and from."""
 
     _wanted = (_MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, _MAPPABLE)  # uncached reads are very slow

@@ -1,7 +1,13 @@
-"""Runs commands on the device's queue. Host data travels through one staging buffer of bounded size."""
+"""Runs commands on the device's queue.
+
+Host data travels through two staging buffers of bounded size, which stay mapped: the host fills or empties
+one while the device works on the other. Importing the arrays' own pages (VK_EXT_external_memory_host) is no
+quicker: on an H200 it uploaded as fast at best, and filled a fresh result at half the rate.
+"""
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +16,8 @@ import numpy as np
 import vulkan as vk
 from numpy.typing import NDArray
 
-from convolt.backends.base import Command, DeviceCopy, Download, Place, Upload
+from convolt.backends.base import Command, DeviceCopy, Download, Place, RoundTrip, Transfer, Upload
+from convolt.backends.host_copies import copy_in, copy_out
 from convolt.backends.vulkan.calls import Handle
 from convolt.backends.vulkan.commands import (
     AFTER_EVERYTHING,
@@ -21,42 +28,106 @@ from convolt.backends.vulkan.commands import (
 from convolt.backends.vulkan.memory import StagingBuffer
 from convolt.graph.memory import aligned
 
-STAGING_BYTES = 32 * 2**20
+STAGING_BYTES = 16 * 2**20  # of each of the two buffers
 _COPY_BYTES = 2**30  # so that no driver has to count a region in more than 32 bits
 _FOREVER = 2**64 - 1
 
 
+class _Submission:
+    """Command buffers as `vkQueueSubmit` takes them."""
+
+    def __init__(self, batch: Sequence[CommandBuffer]) -> None:
+        self._batch = list(batch)
+        self._handles = vk.ffi.new("VkCommandBuffer[]", [commands.handle for commands in batch])
+        self.info = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
+        self.info.commandBufferCount, self.info.pCommandBuffers = len(batch), self._handles
+
+
+class _Batch:
+    """The commands of one submit, with the staging buffer that their data goes through."""
+
+    def __init__(self, device: Handle, memory_properties: Handle) -> None:
+        self.staging = StagingBuffer(device, memory_properties, STAGING_BYTES)
+        self.fence = vk.ffi.new("VkFence[]", [vk.vkCreateFence(device, vk.VkFenceCreateInfo(), None)])
+        self.clear()
+
+    def clear(self) -> None:
+        self.commands: list[CommandBuffer] = []
+        self.copying: type | None = None  # the kind of copy that its last command buffer is taking
+        self.staged = 0
+        self.downloads: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
+        self.is_running = False
+
+
 class Queue:
-    """Gathers as many commands into one submit as the staging buffer allows."""
+    """Gathers as many commands into one submit as a staging buffer allows."""
 
     def __init__(self, device: Handle, family: int, memory_properties: Handle) -> None:
         self._device = device
         self._family = family
         self._handle = vk.vkGetDeviceQueue(device, family, 0)
-        self._fence = vk.ffi.new("VkFence[]", [vk.vkCreateFence(device, vk.VkFenceCreateInfo(), None)])
-        self._staging = StagingBuffer(device, memory_properties, STAGING_BYTES)
+        self._filling, self._other = _Batch(device, memory_properties), _Batch(device, memory_properties)
+        self._first = self._filling
         self._spare: list[CommandBuffer] = []
         self._lock = threading.Lock()
-        self._clear()
 
     def execute(self, commands: Sequence[Command]) -> None:
         with self._lock:
             try:
+                self._filling.clear()  # of whatever an interrupted call left
+                self._other.clear()
                 for command in commands:
                     self._add(command)
-                self._submit()
-            finally:
-                self._clear()
+                self._take_turns()
+                self._finish(self._other)
+            except BaseException:  # a signal's handler may raise anything
+                vk.lib.vkQueueWaitIdle(self._handle)  # the caller is about to free memory that is in use
+                self._filling.clear()
+                self._other.clear()
+                raise
 
-    def _clear(self) -> None:
-        self._batch: list[CommandBuffer] = []
-        self._copying: type | None = None  # the kind of copy that the batch's last buffer is taking
-        self._staged = 0
-        self._downloads: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
+    def round_trip(
+        self, inputs: Sequence[Transfer], recordings: Sequence[VulkanRecording], outputs: Sequence[Transfer]
+    ) -> RoundTrip | None:
+        """Records the copies too, so that a call is one prepared submit. Their bytes must fit in staging."""
+        batch = self._first
+        before, after = (CommandBuffer(self._device, self._family) for _ in range(2))
+        staged = []
+        for commands, transfers in (before, inputs), (after, outputs):  # the two sides share the buffer
+            *starts, end = itertools.accumulate(
+                (aligned(each.storage.nbytes) for each in transfers), initial=0
+            )
+            if end > batch.staging.nbytes:
+                return None
+            commands.begin()
+            for (storage, place), start in zip(transfers, starts, strict=True):
+                ends = (Place(batch.staging, start), place)
+                commands.copy(*(ends if commands is before else ends[::-1]), storage.nbytes)
+                staged.append(batch.staging.bytes[start : start + storage.nbytes])
+        BEFORE_HOST_READS.record(after.handle)
+        before.end()
+        after.end()
+        submission = _Submission([*[before] * bool(inputs), *recordings, after])
+        staged_inputs, staged_outputs = staged[: len(inputs)], staged[len(inputs) :]
+
+        def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
+            with self._lock:
+                for source, memory in zip(sources, staged_inputs, strict=True):
+                    copy_in(source, memory)
+                try:
+                    self._start(submission, batch)
+                    self._wait(batch)
+                except BaseException:
+                    vk.lib.vkQueueWaitIdle(self._handle)
+                    raise
+                for memory, target in zip(staged_outputs, targets, strict=True):
+                    copy_out(memory, target)
+
+        return run
 
     def _add(self, command: Command) -> None:
         match command:
-            case Upload(source, target) if source.nbytes <= self._staging.nbytes:
+            case Upload(source, target) if source.nbytes <= self._first.staging.nbytes:
                 self._upload(source, target)
             case Upload(source, target):
                 for piece, place in self._pieces(np.ascontiguousarray(source), target):
@@ -65,67 +136,76 @@ class Queue:
                 for piece, place in self._pieces(target, source):
                     staged, memory = self._stage(piece.nbytes)
                     self._copy(Download, place, staged, piece.nbytes)
-                    self._downloads.append((memory, piece))
+                    self._filling.downloads.append((memory, piece))
             case DeviceCopy(source, target, nbytes):
-                for at in range(0, nbytes, _COPY_BYTES):
-                    here, there = (Place(place.buffer, place.offset + at) for place in (source, target))
-                    self._copy(DeviceCopy, here, there, min(nbytes - at, _COPY_BYTES))
+                self._copy(DeviceCopy, source, target, nbytes)
             case VulkanRecording():
                 self._end_copies()
-                self._batch.append(command)
+                self._filling.commands.append(command)
 
     def _pieces(self, array: NDArray[Any], place: Place) -> list[tuple[NDArray[np.uint8], Place]]:
-        data, size = array.reshape(-1).view(np.uint8), self._staging.nbytes
+        data, size = array.reshape(-1).view(np.uint8), self._first.staging.nbytes
         return [
             (data[at : at + size], Place(place.buffer, place.offset + at)) for at in range(0, len(data), size)
         ]
 
     def _upload(self, source: NDArray[Any], target: Place) -> None:
         staged, memory = self._stage(source.nbytes)
-        memory.view(source.dtype).reshape(source.shape)[...] = source
+        copy_in(source, memory)
         self._copy(Upload, staged, target, source.nbytes)
 
     def _stage(self, nbytes: int) -> tuple[Place, NDArray[np.uint8]]:
-        if self._staged + nbytes > self._staging.nbytes:
-            self._submit()
-        start, self._staged = self._staged, aligned(self._staged + nbytes)
-        return Place(self._staging, start), self._staging.bytes[start : start + nbytes]
+        if self._filling.staged + nbytes > self._filling.staging.nbytes:
+            self._take_turns()
+        batch = self._filling
+        start, batch.staged = batch.staged, aligned(batch.staged + nbytes)
+        return Place(batch.staging, start), batch.staging.bytes[start : start + nbytes]
 
     def _copy(self, kind: type, source: Place, target: Place, nbytes: int) -> None:
+        batch = self._filling
         if not nbytes:
             return
-        if self._copying is None:
-            self._batch.append(
+        if batch.copying is None:
+            batch.commands.append(
                 self._spare.pop() if self._spare else CommandBuffer(self._device, self._family)
             )
-            self._batch[-1].begin()
-        elif self._copying is not kind:
-            AFTER_EVERYTHING.record(self._batch[-1].handle)
-        self._copying = kind
-        self._batch[-1].copy(source, target, nbytes)
+            batch.commands[-1].begin()
+        elif batch.copying is not kind:
+            AFTER_EVERYTHING.record(batch.commands[-1].handle)
+        batch.copying = kind
+        for at in range(0, nbytes, _COPY_BYTES):
+            here, there = (Place(place.buffer, place.offset + at) for place in (source, target))
+            batch.commands[-1].copy(here, there, min(nbytes - at, _COPY_BYTES))
 
     def _end_copies(self) -> None:
-        if self._copying is not None:
-            BEFORE_HOST_READS.record(self._batch[-1].handle)
-            self._batch[-1].end()
-            self._copying = None
+        batch = self._filling
+        if batch.copying is not None:
+            BEFORE_HOST_READS.record(batch.commands[-1].handle)
+            batch.commands[-1].end()
+            batch.copying = None
 
-    def _submit(self) -> None:
+    def _take_turns(self) -> None:
+        """Starts the batch that was being filled, and goes on with the other once that has run."""
         self._end_copies()
-        handles = vk.ffi.new("VkCommandBuffer[]", [commands.handle for commands in self._batch])
-        info = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
-        info.commandBufferCount, info.pCommandBuffers = len(self._batch), handles
-        _check(vk.lib.vkResetFences(self._device, 1, self._fence))
-        try:
-            _check(vk.lib.vkQueueSubmit(self._handle, 1, info, self._fence[0]))
-            _check(vk.lib.vkWaitForFences(self._device, 1, self._fence, True, _FOREVER))
-        except BaseException:  # a signal's handler may raise anything
-            vk.lib.vkQueueWaitIdle(self._handle)  # the caller is about to free memory that is in use
-            raise
-        for memory, target in self._downloads:
-            target[:] = memory
-        self._spare += [commands for commands in self._batch if not isinstance(commands, VulkanRecording)]
-        self._clear()
+        self._start(_Submission(self._filling.commands), self._filling)
+        self._filling.is_running = True
+        self._filling, self._other = self._other, self._filling
+        self._finish(self._filling)
+
+    def _finish(self, batch: _Batch) -> None:
+        if batch.is_running:
+            self._wait(batch)
+            for memory, target in batch.downloads:
+                copy_out(memory, target)
+            self._spare += [each for each in batch.commands if not isinstance(each, VulkanRecording)]
+            batch.clear()
+
+    def _start(self, submission: _Submission, batch: _Batch) -> None:
+        _check(vk.lib.vkResetFences(self._device, 1, batch.fence))
+        _check(vk.lib.vkQueueSubmit(self._handle, 1, submission.info, batch.fence[0]))
+
+    def _wait(self, batch: _Batch) -> None:
+        _check(vk.lib.vkWaitForFences(self._device, 1, batch.fence, True, _FOREVER))
 
 
 def _check(result: int) -> None:
