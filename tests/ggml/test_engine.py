@@ -149,6 +149,25 @@ def test_a_decoder_goes_to_the_host_unplanned_and_an_encoder_does_not(tokens, ma
     assert engine.report()["graphs_planned"] == (on_host == 0)
 
 
+def test_a_decoder_that_sets_rows_of_its_cache_goes_to_the_host():
+    def build(g):
+        x, rows = g.mul_mat(g.weight(16, 16), g.input(16, 2)), g.input(2, type="i32", values=[3, 4])
+        return g.mul_mat(g.set_rows(g.cache(16, 40), x, rows), x)
+
+    graph, engine = SmallGraph(build), engine_on("cpu")
+    assert_same_values(graph.on(engine), graph.on_ggml())
+    assert counts(engine) == (1, 0, 3)
+
+
+def test_a_copy_into_a_whole_tensor_is_no_sign_of_a_decoder():
+    graph, engine = (
+        SmallGraph(lambda g: g.mul_mat(g.cpy(g.exp(g.input(16, 12)), g.cache(16, 12)), g.input(16))),
+        engine_on("cpu"),
+    )
+    assert_same_values(graph.on(engine), graph.on_ggml())
+    assert counts(engine) == (1, 3, 0)
+
+
 def overflowing(g, x):
     large = g.mul_mat(g.weight(16, 16, values=uniform(16, 16) * 6e4), x)
     return g.rms_norm(large, 1e-6)

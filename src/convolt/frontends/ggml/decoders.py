@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from convolt.frontends.ggml.description import GgmlGraph, GgmlTensor
 from convolt.frontends.ggml.translation import computes, owner_of
 
@@ -25,13 +27,16 @@ def _reads_own_cache(graph: GgmlGraph, nodes: list[GgmlTensor]) -> bool:
     caches: set[int] = set()
     for node in nodes:
         if node.op not in ("CPY", "SET_ROWS"):
-            if any(
-                owner_of(graph.tensors, source) in caches for source in node.sources if source is not None
-            ):
+            if any(owner_of(graph.tensors, index) in caches for index in node.sources if index is not None):
                 return True
-        elif node.owner is not None and graph.tensors[node.owner].op == "NONE":
+        elif node.owner is not None and _adds_to(graph.tensors[node.owner], node):
             caches.add(node.owner)
     return False
+
+
+def _adds_to(owner: GgmlTensor, write: GgmlTensor) -> bool:
+    """A copy that fills a whole leaf is only the older way to write a cast."""
+    return owner.op == "NONE" and (write.op == "SET_ROWS" or math.prod(write.ne) < math.prod(owner.ne))
 
 
 def _masks_attention(node: GgmlTensor) -> bool:

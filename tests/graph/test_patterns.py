@@ -1,0 +1,104 @@
+"""Several nodes that do the work of one are joined, and near misses are not. Both match PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import nmse, uniform
+
+import convolt
+from convolt import ops
+from convolt.formats.dtypes import F32
+from convolt.graph.passes import optimise
+from convolt.graph.trace import TensorType, trace
+
+HEADS = [(2, 5, 8), (2, 7, 8), (2, 7, 4)]
+PAIRS = [(3, 5, 12), (5, 6, 2), (5, 6, 2)]
+
+
+def scores(q, k):
+    return q @ k.transpose(-1, -2)
+
+
+def mixed(x, a, b, first=0, second=1):
+    pairs = x.reshape(3, 5, -1, 2)
+    return pairs[..., first : first + 1] * a + b * pairs[..., second : second + 1]
+
+
+def causal(o, x, weight):
+    return o.conv3d(o.pad(x, (1, 1, 1, 1, 2, 0))[None], weight)
+
+
+# Each has a function, its inputs' shapes, and the ops other than views that are left.
+CASES = {
+    "attention": (lambda o, q, k, v: o.softmax(scores(q, k) * 0.3, -1) @ v, HEADS, "attention"),
+    "masked attention": (
+        lambda o, q, k, v, mask: o.softmax(mask + scores(q, k) * 0.3 * 2, -1) @ v,
+        [*HEADS, (5, 7)],
+        "attention",
+    ),
+    "a scaled mask": (
+        lambda o, q, k, v, mask: o.softmax((scores(q, k) + mask) * 0.3, -1) @ v,
+        [*HEADS, (5, 7)],
+        "matmul softmax matmul",
+    ),
+    "a mask that adds a batch": (
+        lambda o, q, k, v, mask: o.softmax(scores(q, k) + mask, -1) @ v,
+        [*HEADS, (3, 1, 5, 7)],
+        "matmul copy softmax matmul",
+    ),
+    "a softmax down the queries": (
+        lambda o, q, k, v: o.softmax(scores(q, k), -2) @ v,
+        HEADS,
+        "matmul softmax matmul",
+    ),
+    "weights that are read again": (
+        lambda o, q, k, v: (weights := o.softmax(scores(q, k), -1)) @ v + weights[..., :4],
+        HEADS,
+        "matmul softmax matmul",
+    ),
+    "modulation": (lambda o, x, s: (y := o.layer_norm(x, [8])) * s + y, [(5, 8), (8,)], "copy layer_norm"),
+    "pairs": (lambda o, *given: mixed(*given), PAIRS, "copy copy mix_pairs"),
+    "pairs the other way round": (lambda o, *given: mixed(*given, 1, 0), PAIRS, "copy copy mix_pairs"),
+    "one half of the pairs twice": (lambda o, *given: mixed(*given, 1, 1), PAIRS, "copy copy"),
+    "a factor for both of a pair": (
+        lambda o, *given: mixed(*given),
+        [(3, 5, 12), (5, 6, 2), (5, 6, 1)],
+        "copy copy",
+    ),
+    "padding taken off": (lambda o, x: o.relu(o.pad(x, (1, 2))[:, 1:9]), [(5, 8)], "copy"),
+    "padding partly taken off": (lambda o, x: o.relu(o.pad(x, (1, 2))[:, :8]), [(5, 8)], "pad copy"),
+    "padding behind a reshape": (causal, [(4, 3, 5, 6), (8, 4, 3, 3, 3)], "conv3d"),
+    "a first frame": (causal, [(4, 1, 5, 6), (8, 4, 3, 3, 3)], "conv3d"),
+    "a repeat": (lambda o, x: o.silu(x) @ o.silu(x), [(8, 8)], "copy matmul"),
+    "zeros of either sign": (
+        lambda o, x: o.sigmoid(1 / (x * 0.0)) - o.sigmoid(1 / (x * -0.0)),
+        [(8,)],
+        "copy copy",
+    ),
+}
+
+
+def optimised(name):
+    function, shapes, _ = CASES[name]
+    return optimise(
+        trace(lambda *x: function(ops, *x), [TensorType(shape, F32) for shape in shapes]).graph
+    ).nodes()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_what_is_left(name):
+    free = ("input", "reshape", "permute", "slice")
+    assert [node.op.name for node in optimised(name) if node.op.name not in free] == CASES[name][2].split()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_pytorch(device, name):
+    function, shapes, _ = CASES[name]
+    arrays = [uniform(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    result = convolt.compile(lambda *x: function(ops, *x), device, fallback=False)(*arrays)
+    assert nmse(result, np.asarray(function(F, *map(torch.from_numpy, arrays)))) < 1e-12
+
+
+def test_a_first_frame_meets_one_plane_of_the_kernel():
+    assert optimised("a first frame")[-1].inputs[1].shape == (8, 4, 1, 3, 3)
