@@ -233,10 +233,11 @@ def test_reading_and_saving_overlap_the_work_on_the_main_thread(upscale, before)
     assert threads == {threading.main_thread()}
 
 
-@pytest.mark.parametrize(("budget", "most"), [(2**29, 4 + 1 + 4), (1, 4 + 1 + 1)])
+@pytest.mark.parametrize(("budget", "most"), [(2**29, 8 + 1 + 8), (1, 4 + 1 + 1)])
 def test_a_slow_disk_holds_up_reading(upscale, before, monkeypatch, budget, most):
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(pipeline, "thread_count", lambda: 8)
     monkeypatch.setattr(pipeline, "MAX_UNSAVED_BYTES", budget)
+    monkeypatch.setattr(pipeline, "MAX_UNCOMPUTED_BYTES", budget)
     read, counts, ran_ahead = [], [], threading.Event()
 
     def stall(result, job):

@@ -168,5 +168,6 @@ def test_the_command_saves_a_cut_out_or_a_mask(seeded, tmp_path, monkeypatch, ca
 def test_preprocessing_matches_the_models_own(seeded, height, width):
     checkerboard = np.indices((height, width)).sum(0)[..., None] % 2
     pixels = (checkerboard * np.random.default_rng(0).integers(128, 256, (height, width, 3))).astype(np.uint8)
-    result = convolt.load(seeded[2], "cpu")._network_input(pixels, 1024)
+    model = convolt.load(seeded[2], "cpu")
+    result = convolt.compile(model._normalise, "cpu")(model._network_input(pixels, 1024))
     np.testing.assert_allclose(result, network_input(Image.fromarray(pixels), (1024, 1024)), atol=1e-5)

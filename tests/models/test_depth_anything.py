@@ -7,11 +7,11 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 from support import nmse
 from support.dense import depth_anything_gguf, depth_processor, save_depth_anything
+from support.preprocessing import preprocessed
 from support.upscalers import CAT
 from transformers import Dinov2Backbone
 
 import convolt
-from convolt.media.reading import as_picture
 from convolt.models.locating import locate
 from convolt.models.networks.dinov2 import Dinov2
 from convolt.models.preprocessing import DptPreprocessor
@@ -136,12 +136,12 @@ def test_preprocessing_matches_the_models_own(height, width, tmp_path):
     checkerboard = np.indices((height, width)).sum(0)[..., None] % 2
     pixels = (checkerboard * np.random.default_rng(0).integers(128, 256, (height, width, 3))).astype(np.uint8)
     expected = depth_processor(518)(Image.fromarray(pixels), return_tensors="np").pixel_values
-    result = DptPreprocessor(Settings(tmp_path, {}), patch=14)(as_picture(pixels))
+    result = preprocessed(DptPreprocessor(Settings(tmp_path, {}), patch=14), pixels)
     np.testing.assert_allclose(result, expected, atol=1e-6)
 
 
 def test_strips_keep_a_row_of_patches_unless_they_are_endless(tmp_path):
     preprocess = DptPreprocessor(Settings(tmp_path, {}), patch=14)
-    assert preprocess(as_picture(np.zeros((1, 520), np.uint8))).shape == (1, 3, 14, 518)
+    assert preprocessed(preprocess, np.zeros((1, 520), np.uint8)).shape == (1, 3, 14, 518)
     with pytest.raises(convolt.UsageError, match="too long and thin"):
-        preprocess(as_picture(np.zeros((300, 20000), np.uint8)))
+        preprocessed(preprocess, np.zeros((300, 20000), np.uint8))

@@ -8,10 +8,10 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from support import nmse
 from support.embedders import TEXT_WIDTH, cat_pixels, gemma3, gemma3_tokens, save_mmproj, siglip
+from support.preprocessing import preprocessed
 from support.upscalers import CAT
 
 import convolt
-from convolt.media.reading import as_picture
 from convolt.models.preprocessing import SquarePreprocessor
 from convolt.models.weights import Settings
 
@@ -173,7 +173,7 @@ def test_preprocessing_matches_the_models_own(kind, size, height, width, tmp_pat
     processor = getattr(transformers, kind)(size={"height": size, "width": size})
     expected = processor(Image.fromarray(pixels), return_tensors="np").pixel_values
     settings = Settings(tmp_path, json.loads(processor.to_json_string()))
-    result = SquarePreprocessor(settings, size, Image.Resampling.NEAREST)(as_picture(pixels))
+    result = preprocessed(SquarePreprocessor(settings, size, Image.Resampling.NEAREST), pixels)
     np.testing.assert_allclose(result, expected, atol=1e-6)
 
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 from support import nmse
+from support.preprocessing import preprocessed
 from support.upscalers import CAT
 from transformers import ConvNextImageProcessorPil, ResNetConfig, ResNetForImageClassification
 
 import convolt
-from convolt.media.reading import as_picture
 from convolt.models.preprocessing import ConvNextPreprocessor
 from convolt.models.weights import Settings
 
@@ -135,6 +135,6 @@ def test_preprocessing_matches_the_models_own(settings, height, width, tmp_path)
     expected = ConvNextImageProcessorPil(**settings)(
         Image.fromarray(pixels), return_tensors="np"
     ).pixel_values
-    result = ConvNextPreprocessor(Settings(tmp_path, settings))(as_picture(pixels))
+    result = preprocessed(ConvNextPreprocessor(Settings(tmp_path, settings)), pixels)
     one_level, is_resized_in_part = 1 / 255 / 0.5, width > 512 * height
     np.testing.assert_allclose(result, expected, atol=1e-6 + one_level * is_resized_in_part)

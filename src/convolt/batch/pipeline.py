@@ -5,13 +5,13 @@ Their threads are daemons, so that Ctrl-C need not wait for a large picture to b
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -19,10 +19,13 @@ from convolt.atomic import atomic_file
 from convolt.batch.targets import prepare_folder
 from convolt.batch.task import FileJob, Task, as_error
 from convolt.batch.workers import Computed, FileWorker, UnpreparedError, is_loss
+from convolt.cores import thread_count
 from convolt.errors import DeviceError, Error
 from convolt.runtime.inspection.profile import Profile
 
-HELPERS_PER_WORKER = 4  # readers, and as many savers; each holds one file
+# There is a reader and a saver for each core, and each holds one file.
+FEW_FILES = 4  # for each worker, which are read ahead whatever their size
+MAX_UNCOMPUTED_BYTES = 2**29  # more are read ahead as far as this goes, if all are like the largest so far
 MAX_UNSAVED_BYTES = 2**29  # past this, only one result at a time is being saved
 
 _WRITE_BYTES = 2**22  # between looks at whether to stop
@@ -74,8 +77,8 @@ class Pipeline:
         listener: Listener,
     ) -> None:
         self._task, self._read, self._workers, self._listener = task, read, workers, listener
-        self._helpers = min(HELPERS_PER_WORKER * len(workers), os.cpu_count() or 1, len(jobs))
-        self._read_ahead = self._helpers + len(workers) - 1
+        self._helpers = min(thread_count(), len(jobs))
+        self._savers = self._helpers if any(job.target for job in jobs) else 1
 
         self._changed = threading.Condition()  # guards all that follows
         self._unread = deque(_Item(place, job) for place, job in enumerate(jobs))
@@ -85,7 +88,10 @@ class Pipeline:
         self._writing = 0
         self._unfinished = len(jobs)
         self._working = set(workers)
-        self._has_started = False
+        self._reading = 0
+        self._largest_read = 0  # bytes
+        self._has_read = False
+        self._started: FileWorker | None = None  # the first that was prepared
         self._is_over = False
         self._fatal: BaseException | None = None
 
@@ -96,6 +102,7 @@ class Pipeline:
         try:
             for _ in range(self._helpers):
                 self._start(self._read_all)
+            for _ in range(self._savers):
                 self._start(self._save_all)
             with suppress(_Stopped):
                 if len(lanes) == 1:
@@ -162,21 +169,37 @@ class Pipeline:
     def _read_all(self) -> None:
         while True:
             with self._changed:
-                self._wait(lambda: self._unread and len(self._queue) < self._read_ahead)
+                self._wait(lambda: self._unread and self._may_read())
                 item = self._unread.popleft()
                 self._queue.append(item)
+                self._reading += 1
             error = None
             try:
-                item.data = self._read(item.job.source)
+                item.data = self._reduced(self._read(item.job.source))
             except Exception as raised:
                 error = as_error(raised)
             with self._changed:
                 self._changed.notify_all()
-                item.is_read = True
+                item.is_read, self._reading = True, self._reading - 1
                 if error is None or item not in self._queue:  # it leaves when the last worker retires
                     continue
                 self._queue.remove(item)
             self._finish(item, error=error)
+
+    def _may_read(self) -> bool:
+        fitting = MAX_UNCOMPUTED_BYTES // self._largest_read if self._largest_read else 0
+        readers = min(max(fitting, FEW_FILES * len(self._workers)), self._helpers)
+        # Files that are computed in batches are small once they are reduced.
+        waiting = sum(2 * worker.batch - 1 for worker in self._workers) - 1
+        return self._reading < readers and len(self._queue) < readers + waiting
+
+    def _reduced(self, data: Any) -> Any:
+        with self._changed:
+            self._has_read, self._largest_read = True, max(self._largest_read, _size(data))
+            self._changed.notify_all()
+            self._wait(lambda: self._started)
+            assert self._started
+        return self._started.reduce(data)
 
     # Computing
 
@@ -184,7 +207,7 @@ class Pipeline:
         while True:
             with self._changed:
                 # First, so that a mistyped name costs no download of a model.
-                self._wait(lambda: self._has_next() or not self._unfinished)
+                self._wait(lambda: self._has_work(worker) or not self._unfinished)
                 if not self._unfinished:
                     return
             try:
@@ -196,15 +219,34 @@ class Pipeline:
             if started:
                 self._listener.notice(started)
             with self._changed:
-                self._has_started = True
-                if not self._has_next():
-                    continue
-                item = self._queue.popleft()
+                self._started = self._started or worker
                 self._changed.notify_all()
-            self._compute(worker, item)
+                if not self._has_work(worker):
+                    continue
+                items = [self._queue.popleft() for _ in range(min(worker.batch, len(self._queue)))]
+            if worker.batch > 1:
+                self._compute_batch(worker, items)
+            else:
+                self._compute(worker, *items)
 
-    def _has_next(self) -> bool:
-        return bool(self._queue) and self._queue[0].is_read
+    def _has_work(self, worker: FileWorker) -> bool:
+        """Says whether the worker's next files are read, or the readers are waiting for a first worker."""
+        if not self._started:
+            return self._has_read
+        wanted = min(worker.batch, len(self._queue) + len(self._unread))
+        return 0 < wanted <= len(self._queue) and all(item.is_read for item in islice(self._queue, wanted))
+
+    def _compute_batch(self, worker: FileWorker, items: list[_Item]) -> None:
+        try:
+            results = worker.process_batch([item.data for item in items])
+        except Exception as raised:
+            worker.batch = 1  # which needs less memory, and shows whose fault it is
+            if is_loss(raised):
+                self._fail(worker, items.pop(0), as_error(raised))
+            self._put_back(*items)
+            return
+        for item, computed in zip(items, results, strict=True):
+            self._hand_on(item, computed)
 
     def _compute(self, worker: FileWorker, item: _Item) -> None:
         def progress(done: int, total: int) -> None:
@@ -219,6 +261,9 @@ class Pipeline:
         except Exception as raised:
             self._fail(worker, item, as_error(raised))
             return
+        self._hand_on(item, computed)
+
+    def _hand_on(self, item: _Item, computed: Computed) -> None:
         item.data = None
         size = _size(computed.result)
         with self._changed:
@@ -241,9 +286,9 @@ class Pipeline:
             item.last_loss = error
             self._put_back(item)
 
-    def _put_back(self, item: _Item) -> None:
+    def _put_back(self, *items: _Item) -> None:
         with self._changed:
-            self._queue.appendleft(item)
+            self._queue.extendleft(reversed(items))
             self._changed.notify_all()
         self._abandon_if_alone()
 
@@ -253,7 +298,7 @@ class Pipeline:
             if worker not in self._working:  # through another of its lanes
                 return
             self._working.remove(worker)
-            if not self._working and not self._has_started:
+            if not self._working and not self._started:
                 raise error
             others_go_on = bool(self._working)
         if others_go_on:
@@ -311,6 +356,12 @@ class Pipeline:
                 self._changed.notify_all()
 
 
-def _size(result: Any) -> int:
-    """Estimates how many bytes a result takes."""
-    return len(result) if isinstance(result, list | bytes) else int(getattr(result, "colour", result).nbytes)
+def _size(value: Any) -> int:
+    """Estimates how many bytes a result or a file's data takes."""
+    if isinstance(value, list | bytes):
+        return len(value)
+    if isinstance(value, tuple):
+        return sum(map(_size, value))
+    if hasattr(value, "getbands"):  # Pillow's image
+        return int(4 * value.width * value.height)
+    return int(getattr(getattr(value, "colour", value), "nbytes", 0))

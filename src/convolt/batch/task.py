@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
@@ -55,6 +56,21 @@ class Task(ABC):
 
         return read_picture(source)
 
+    def reduce(self, model: Any, data: Any) -> Any:
+        """Does work for `compute` that needs the model's settings but not its device, on a reading thread.
+
+        `compute` takes the data from before this step too.
+        """
+        return data
+
+    def batch_size(self, model: Any, files: int) -> int:
+        """Says how many of so many files `compute_batch` is to take at a time. With 1, it is not called."""
+        return 1
+
+    def compute_batch(self, model: Any, data: Sequence[Any], size: int) -> Sequence[Result]:
+        """Runs the model on up to `size` files at once. After an error, they are computed one by one."""
+        raise NotImplementedError
+
     @abstractmethod
     def compute(self, model: Any, data: Any, job: FileJob, progress: Progress) -> Result:
         """Runs the model on one file. An error is blamed on that file, so check options earlier."""
@@ -64,10 +80,10 @@ class Task(ABC):
         return profile
 
     def encode(self, result: Result | bytes, job: FileJob) -> list[str] | bytes:
-        from convolt.media.writing import FORMATS, LOSSY_QUALITY
-
         if isinstance(result, list | bytes):
             return result
+        from convolt.media.writing import FORMATS, LOSSY_QUALITY
+
         assert job.target is not None
         stream = io.BytesIO()
         if isinstance(result, np.ndarray):
@@ -76,6 +92,18 @@ class Task(ABC):
             job.check_fits(result.height, result.width)
             FORMATS[job.target.suffix.lower()].save(result, stream, self.quality or LOSSY_QUALITY)
         return stream.getvalue()
+
+
+class ResizingTask(Task):
+    """A task whose model is a `PictureModel`. Pictures are resized for it as they are read."""
+
+    def read(self, source: Path) -> Any:
+        from convolt.media.reading import as_shown
+
+        return as_shown(source)
+
+    def reduce(self, model: Any, data: Any) -> Any:
+        return model.resized(data)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from convolt.backends.base import DeviceInfo
@@ -37,6 +38,7 @@ class UnpreparedError(Exception):
 class FileWorker(ABC):
     name: str
     lanes = 1  # files that it has in hand at a time, each on a thread
+    batch = 1  # files that `process_batch` takes at a time
     attempts = 1  # how often a file may be in hand when a worker is lost, before the file is given up
 
     @abstractmethod
@@ -52,6 +54,14 @@ class FileWorker(ABC):
 
         An error that `is_loss` is the worker's fault, as is `UnpreparedError`. Any other is the file's.
         """
+
+    def reduce(self, data: Any) -> Any:
+        """Applies `Task.reduce` to a file's data, for any worker of the batch, once this one is prepared."""
+        return data
+
+    def process_batch(self, data: Sequence[Any]) -> list[Computed]:
+        """Computes several files' results at once, if `batch` is over 1."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027 (most have nothing to do)
         """Stops the worker, so that calls in progress on other threads return soon."""
@@ -69,9 +79,9 @@ class DeviceWorker(FileWorker):
     Nor does its file go to another device, which the file might take down too.
     """
 
-    def __init__(self, task: Task, choice: ModelChoice, extras: Extras) -> None:
+    def __init__(self, task: Task, choice: ModelChoice, extras: Extras, files: int = 1) -> None:
         self.name = choice.device
-        self._task, self._choice, self._extras = task, choice, extras
+        self._task, self._choice, self._extras, self._files = task, choice, extras, files
         self._model: Model | None = None
         self._loss: DeviceError | None = None
 
@@ -84,15 +94,29 @@ class DeviceWorker(FileWorker):
         self.name = self._model.device
         if self._extras.check:
             require_gpu(self.name)
+        if not any(self._extras):  # which are of one file's run
+            self.batch = self._task.batch_size(self._model, self._files)
         return describe(self._model)
+
+    def reduce(self, data: Any) -> Any:
+        return self._task.reduce(self._model, data)
 
     def process(self, job: FileJob, data: Any, progress: Progress, is_retry: bool) -> Computed:
         check = Check(self.name) if self._extras.check else None
-        try:
+        with self._noting_loss():
             with check.watching() if check else nullcontext():
                 result = self._task.compute(self._model, data, job, progress)
             profile = self._task.profile(self._model, data, job) if self._extras.profile else None
             return Computed(result, profile, check.verdict() if check else None)
+
+    def process_batch(self, data: Sequence[Any]) -> list[Computed]:
+        with self._noting_loss():
+            return [Computed(each, None) for each in self._task.compute_batch(self._model, data, self.batch)]
+
+    @contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
         except DeviceError as error:
             if is_loss(error):
                 self._loss = error

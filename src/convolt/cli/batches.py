@@ -21,6 +21,7 @@ from convolt.cli.profiling import Profiling
 from convolt.cli.progress import Display
 from convolt.cli.terminal import notify, show
 from convolt.errors import UsageError
+from convolt.runtime.devices import opening_ahead
 
 _NAMES_IN_A_NOTICE = 3
 
@@ -109,7 +110,8 @@ def _workers(
     names = [choice.device]
     if choice.device.strip().lower() == "all":
         names = [gpu.name for gpu in real_gpus()[:files]] or ["auto"]  # which says why it takes the CPU
-    yield task.read, [DeviceWorker(task, choice.on(name), extras) for name in names]
+    with opening_ahead(names[0]):
+        yield task.read, [DeviceWorker(task, choice.on(name), extras, files) for name in names]
 
 
 class _Report:

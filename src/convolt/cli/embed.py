@@ -11,7 +11,7 @@ import typer
 
 from convolt.batch.inputs import Input, find_inputs
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, ModelChoice, Result, Task
+from convolt.batch.task import FileJob, ModelChoice, ResizingTask, Result
 from convolt.cli.batches import inputs_in, photos_in, save_each
 from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
@@ -67,7 +67,7 @@ def embed(
 
 
 @dataclass
-class Embed(Task):
+class Embed(ResizingTask):
     projector: bool
     short_context: bool
 
@@ -87,6 +87,13 @@ class Embed(Task):
         if _is_sound_name(source):
             return as_samples(source, SAMPLE_RATE), SAMPLE_RATE
         return super().read(source) if is_picture_name(source) else source
+
+    def reduce(self, model: ImageEmbedder | AudioEmbedder, data: Any) -> Any:
+        from convolt.models.tasks.embedders import ImageEmbedder
+
+        return (
+            model.resized(data) if isinstance(model, ImageEmbedder) and not isinstance(data, tuple) else data
+        )
 
     def compute(
         self, model: ImageEmbedder | AudioEmbedder, data: Any, job: FileJob, progress: Progress

@@ -2,64 +2,62 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from importlib import import_module
 
 import typer
 
-from convolt.cli.classify import classify
-from convolt.cli.depth import depth
-from convolt.cli.devices import devices
-from convolt.cli.embed import embed
-from convolt.cli.ggml import ggml
-from convolt.cli.harness import compare, perf, support, test
 from convolt.cli.interrupt import INTERRUPTED
-from convolt.cli.matte import matte
-from convolt.cli.report import report
-from convolt.cli.run import run
-from convolt.cli.segment import segment
 from convolt.cli.streams import guarded_stderr, guarded_stdout
 from convolt.cli.terminal import notify
-from convolt.cli.tune import tune
-from convolt.cli.upscale import upscale
-from convolt.cli.vae import vae
 from convolt.errors import Error, UsageError
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# In the order of the help. Each is the function of that name in the module of that name, or in `harness`.
+_COMMANDS = (
+    *("classify", "upscale", "embed", "depth", "segment", "matte", "vae", "run", "ggml", "devices"),
+    *("test", "perf", "support", "compare", "tune", "report"),
 )
+_IN_HARNESS = ("test", "perf", "support", "compare")
+_SETTINGS = {"ggml": {"allow_interspersed_args": False}}
 
 
-@app.callback()
 def convolt() -> None:
     """Convolution networks on any GPU."""
 
 
-app.command()(classify)
-app.command()(upscale)
-app.command()(embed)
-app.command()(depth)
-app.command()(segment)
-app.command()(matte)
-app.add_typer(vae, name="vae")
-app.command()(run)
-app.command(context_settings={"allow_interspersed_args": False})(ggml)
-app.command()(devices)
-app.command()(test)
-app.command()(perf)
-app.command()(support)
-app.command()(compare)
-app.command()(tune)
-app.command()(report)
+@functools.cache
+def app_for(word: str | None) -> typer.Typer:
+    """Imports only the command that the first word names, or every command if it names none."""
+    app = typer.Typer(
+        callback=convolt,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [word] if word in _COMMANDS else _COMMANDS:
+        command = getattr(import_module(f"convolt.cli.{'harness' if name in _IN_HARNESS else name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(context_settings=_SETTINGS.get(name))(command)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """Offers `app`, which has every command."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return app_for(None)
 
 
 @guarded_stderr()
 def main() -> None:
     try:
         with guarded_stdout():
+            app = app_for(sys.argv[1] if sys.argv[1:] else None)
             # Commands expand patterns themselves, alike on every system, and keep track of subfolders.
             app(prog_name="convolt", windows_expand_args=False)
     except Error as error:

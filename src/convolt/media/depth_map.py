@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt.cores import in_bands
 from convolt.media.picture import Picture, convert
 
 # From far to near. Each is brighter than the last, so the order holds in grey and for the colour-blind.
@@ -14,9 +15,18 @@ _LEVELS = 1024
 
 def depth_picture(nearness: NDArray[np.float32], grey: bool) -> Picture:
     """Draws the farthest pixel darkest and the nearest brightest, in colour or in 16-bit grey."""
-    fractions = (nearness - nearness.min()) / (np.ptp(nearness) or 1)
-    if grey:
-        return Picture(convert(fractions[..., None], np.uint16))
+    farthest, span = nearness.min(), np.ptp(nearness) or 1
     steps, stops = np.linspace(0, 1, _LEVELS), np.linspace(0, 1, len(_COLOURS))
     palette = np.stack([np.interp(steps, stops, channel) for channel in _COLOURS.T], axis=1)
-    return Picture(palette.round().astype(np.uint8)[np.rint(fractions * (_LEVELS - 1)).astype(np.uint16)])
+    palette = palette.round().astype(np.uint8)
+    pixels = np.empty((*nearness.shape, 1 if grey else 3), np.uint16 if grey else np.uint8)
+
+    def draw(band: slice) -> None:
+        fractions = (nearness[band] - farthest) / span
+        if grey:
+            pixels[band] = convert(fractions[..., None], np.uint16)
+        else:
+            pixels[band] = palette.take(np.rint(fractions * (_LEVELS - 1)).astype(np.intp), axis=0)
+
+    in_bands(draw, len(nearness), nearness[0].nbytes)
+    return Picture(pixels)

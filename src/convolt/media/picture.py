@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from PIL import Image, ImageCms
+from PIL import Image
 
 from convolt.cores import in_bands
+
+if TYPE_CHECKING:
+    from PIL import ImageCms
 
 Pixels = NDArray[Any]  # [height, width, channels]: uint8, uint16, or float32 from 0 to 1
 
@@ -73,6 +76,8 @@ class Picture:
     def in_srgb(self) -> Picture:
         """Converts to three 8-bit sRGB channels. A picture without a usable profile is taken to be sRGB."""
         picture = self.as_type(np.uint8)
+        if not self.profile and not self.is_grey:
+            return picture
         image = Image.fromarray(Picture(picture.colour).array())
         return replace(picture, colour=np.asarray(srgb_image(image, self.profile)), profile=None)
 
@@ -123,6 +128,8 @@ def resize_pixels(
 def srgb_image(image: Image.Image, profile: bytes | None) -> Image.Image:
     """Converts a grey, RGB or CMYK image to sRGB, through its profile if that makes a difference."""
     if profile:
+        from PIL import ImageCms
+
         try:
             source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
             transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), image.mode, "RGB")
@@ -131,7 +138,7 @@ def srgb_image(image: Image.Image, profile: bytes | None) -> Image.Image:
         else:
             if _changes_colours(transform, image.mode):
                 return transform.apply(image)
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _changes_colours(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,17 @@ from convolt.media.tiff import read_unusual_tiff
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Picture
 
 # Pillow knows more, but some of the others start external programs, such as Ghostscript for EPS.
-_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "AVIF", "BMP", "GIF", "JPEG2000", "PPM")
+_FORMATS = {  # each with the name of its plugin
+    "PNG": "Png",
+    "JPEG": "Jpeg",
+    "WEBP": "WebP",
+    "TIFF": "Tiff",
+    "AVIF": "Avif",
+    "BMP": "Bmp",
+    "GIF": "Gif",
+    "JPEG2000": "Jpeg2K",
+    "PPM": "Ppm",
+}
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?);16([BLN])")
 
 
@@ -37,31 +49,62 @@ def as_picture(image: ImageLike) -> Picture:
     return _from_array(np.asarray(image))
 
 
+def as_shown(image: ImageLike) -> Image.Image:
+    """Gives a picture as a viewer shows it: upright, in 8-bit sRGB, and over white.
+
+    A plain RGB file stays in Pillow throughout, as a trip through NumPy would hold up other threads.
+    """
+    if isinstance(image, str | os.PathLike):
+        with decoding(path := Path(image)):
+            decoded = _decode(path)
+            if (
+                isinstance(decoded, Image.Image)
+                and decoded.mode == "RGB"
+                and not decoded.has_transparency_data
+            ):
+                return srgb_image(decoded, decoded.info.get("icc_profile"))
+            image = _as_picture(decoded)
+    return Image.fromarray(as_picture(image).in_srgb().over_white().colour)
+
+
 def is_picture_name(path: Path) -> bool:
-    return Image.registered_extensions().get(path.suffix.lower()) in _FORMATS
+    _register_formats()
+    return Image.EXTENSION.get(path.suffix.lower()) in _FORMATS
 
 
 def read_picture(path: Path) -> Picture:
     """Reads the first frame of a picture file, upright and at its full depth."""
-    Image.init()
     with decoding(path):
-        return _decode(path)
+        return _as_picture(_decode(path))
+
+
+def _as_picture(decoded: Picture | Image.Image) -> Picture:
+    return decoded if isinstance(decoded, Picture) else _from_pillow(decoded)
+
+
+@functools.cache
+def _register_formats() -> None:
+    """Imports Pillow's plugins for our formats. `Image.init` would import dozens more."""
+    for plugin in _FORMATS.values():
+        with suppress(ImportError):  # an older Pillow has none for AVIF
+            import_module(f"PIL.{plugin}ImagePlugin")
 
 
 @contextmanager
 def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is stored turned.
+    _register_formats()
     formats = [name for name in _FORMATS if name in Image.OPEN]
     with BoundedFile(path) as stream, Image.open(stream, formats=formats) as file:
         yield file
 
 
-def _decode(path: Path) -> Picture:
+def _decode(path: Path) -> Picture | Image.Image:
     if (tiff := read_unusual_tiff(path)) is not None:
         return _from_samples(tiff.samples, {"icc_profile": tiff.profile})
     with _open(path) as file:
         raw_mode = _raw_mode(file)
-        image = ImageOps.exif_transpose(file)
+        ImageOps.exif_transpose(image := file, in_place=True)  # which also decodes it
 
     # Pillow has no mode for 16-bit colour, and keeps each sample's high byte. Told that the file has the
     # opposite byte order, it keeps the low one.
@@ -71,7 +114,7 @@ def _decode(path: Path) -> Picture:
         return _from_samples(np.asarray(image).astype(np.uint16) << 8 | low, image.info)
     if raw_mode == "LA;16B":
         return _from_samples(_decode_as(path, "RGBA").view(">u2"), image.info)
-    return _from_pillow(image)
+    return image
 
 
 def _raw_mode(file: ImageFile.ImageFile) -> str:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from convolt.errors import UsageError
-from convolt.media.picture import Picture
+from convolt.graph.definitions.pixels import FromPixels
+from convolt.graph.tensor import Tensor, apply
 from convolt.models.weights import Settings
 
 MAX_SIZE = 4096
@@ -19,6 +21,14 @@ IMAGENET_STD = [0.229, 0.224, 0.225]
 _HALF = [0.5] * 3
 _UNCROPPED_FROM = 384  # from this size on, the processor squeezes the whole picture into the square
 _MAX_RESIZED_PIXELS = 2**25
+
+
+class Preprocessor(Protocol):
+    """Resizes a picture on the host, exactly as the model's own code does, and normalises it on the device."""
+
+    normalise: Normaliser
+
+    def resize(self, image: Image.Image) -> Image.Image: ...
 
 
 class ConvNextPreprocessor:
@@ -45,13 +55,9 @@ class ConvNextPreprocessor:
             raise settings.unusable("crop_pct")
         self._filter = _filter_in(settings, Image.Resampling.BICUBIC)
         mean, std = (_HALF, _HALF) if settings.values else (IMAGENET_MEAN, IMAGENET_STD)
-        self._normalise = Normaliser(settings, mean, std)
+        self.normalise = Normaliser(settings, mean, std)
 
-    def __call__(self, picture: Picture) -> NDArray[np.float32]:
-        """Returns the input `[1, 3, size, size]`, made from the picture as a viewer shows it."""
-        return self._normalise(self._square(Image.fromarray(picture.in_srgb().over_white().colour)))
-
-    def _square(self, image: Image.Image) -> Image.Image:
+    def resize(self, image: Image.Image) -> Image.Image:
         size = self._size
         if size >= _UNCROPPED_FROM:
             return image.resize((size, size), self._filter)
@@ -76,12 +82,10 @@ class SquarePreprocessor:
             if settings.get(key, assumed) != assumed:
                 raise settings.unusable(key)
         self._size, self._filter = size, _filter_in(settings, default_filter)
-        self._normalise = Normaliser(settings, _HALF, _HALF)
+        self.normalise = Normaliser(settings, _HALF, _HALF)
 
-    def __call__(self, picture: Picture) -> NDArray[np.float32]:
-        """Returns the input `[1, 3, size, size]`, made from the picture as a viewer shows it."""
-        image = Image.fromarray(picture.in_srgb().over_white().colour)
-        return self._normalise(image.resize((self._size, self._size), self._filter))
+    def resize(self, image: Image.Image) -> Image.Image:
+        return image.resize((self._size, self._size), self._filter)
 
 
 class DptPreprocessor:
@@ -108,11 +112,9 @@ class DptPreprocessor:
             raise settings.unusable("ensure_multiple_of")
         self._filter = _filter_in(settings, Image.Resampling.BICUBIC)
         mean, std = (_HALF, _HALF) if has_file else (IMAGENET_MEAN, IMAGENET_STD)
-        self._normalise = Normaliser(settings, mean, std)
+        self.normalise = Normaliser(settings, mean, std)
 
-    def __call__(self, picture: Picture) -> NDArray[np.float32]:
-        """Returns the input `[1, 3, height, width]`, made from the picture as a viewer shows it."""
-        image = Image.fromarray(picture.in_srgb().over_white().colour)
+    def resize(self, image: Image.Image) -> Image.Image:
         scales = [wanted / side for wanted, side in zip(self._sides, image.size, strict=True)]
         if self._keeps_shape:
             scales = [min(reversed(scales), key=lambda scale: abs(1 - scale))] * 2
@@ -124,7 +126,7 @@ class DptPreprocessor:
             raise UsageError(
                 f"a picture of {image.width}×{image.height} is too long and thin; cut it in parts"
             )
-        return self._normalise(image.resize((width, height), self._filter))
+        return image.resize((width, height), self._filter)
 
 
 class Normaliser:
@@ -140,11 +142,16 @@ class Normaliser:
         spread = _per_channel(settings, "image_std", std) if normalises else np.ones(3)
         if not np.all(spread):
             raise settings.unusable("image_std")
-        self._levels = ((np.arange(256) * rescale - shift[:, None]) / spread[:, None]).astype(np.float32)
+        self._factor = (255 * rescale / spread).astype(np.float32).reshape(3, 1, 1)
+        self._offset = (-shift / spread).astype(np.float32).reshape(3, 1, 1)
 
-    def __call__(self, image: Image.Image) -> NDArray[np.float32]:
-        planes = zip(self._levels, image.split(), strict=True)
-        return np.stack([levels.take(np.asarray(plane)) for levels, plane in planes])[None]
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """Turns u8 `[N, height, width, 3]` into floats `[N, 3, height, width]`."""
+        return apply(FromPixels(), pixels).permute(0, 3, 1, 2) * self._factor + self._offset
+
+    def before(self, network: Callable[..., Any]) -> Callable[..., Any]:
+        """Gives a network that takes u8 pixels as well as the floats that it took."""
+        return lambda x, *rest: network(self(x) if x.dtype == "u8" else x, *rest)
 
 
 def _filter_in(settings: Settings, default: Image.Resampling) -> Image.Resampling:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import NamedTuple
 
 from convolt.backends import metal, vulkan
@@ -55,7 +58,7 @@ def canonical_name(name: str) -> str:
     if spelled in ("auto", "cpu"):
         return spelled
     match = _NAME.fullmatch(spelled)
-    names = [info.name for info in devices()]
+    names = [adapter.info.name for adapter in survey().adapters]
     if match:
         wanted = f"{'vulkan' if match[1] == 'vulkan' else 'metal'}:{int(match[2] or 0)}"
         if wanted in names:
@@ -78,6 +81,29 @@ def open_device(name: str | Device = "auto") -> Device:
         return _opened[name]
 
 
+@contextmanager
+def opening_ahead(name: str) -> Iterator[None]:
+    """Opens a GPU on other threads meanwhile. `open_device` waits for that, and gives any error or notice."""
+
+    def open_gpu() -> None:
+        with suppress(Exception):
+            open_device(_hardware()[0].name if canonical_name(name) == "auto" else name)
+
+    def import_fallback() -> None:
+        import_module("convolt.backends.cpu.device")
+        cpu_info()
+
+    threads = [threading.Thread(target=work, name="convolt-open") for work in (open_gpu, import_fallback)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        if not isinstance(sys.exception(), KeyboardInterrupt):  # which should not wait for a driver
+            for thread in threads:
+                thread.join()
+
+
 def _open(name: str) -> Device:
     if name == "auto":
         return _choose()
@@ -95,10 +121,15 @@ def _open(name: str) -> Device:
     return device
 
 
+def _hardware() -> list[DeviceInfo]:
+    """Lists the GPUs in the order in which `auto` tries them."""
+    found = [adapter.info for adapter in survey().adapters if adapter.info.kind in _AUTO_ORDER]
+    return sorted(found, key=lambda info: _AUTO_ORDER.index(info.kind))
+
+
 def _choose() -> Device:
-    found = survey()
-    hardware = [adapter.info for adapter in found.adapters if adapter.info.kind in _AUTO_ORDER]
-    for info in sorted(hardware, key=lambda info: _AUTO_ORDER.index(info.kind)):
+    found, hardware = survey(), _hardware()
+    for info in hardware:
         require_own_driver()  # a fork is no reason to pass over a GPU quietly
         try:
             return open_device(info.name)

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import functools
+from typing import TYPE_CHECKING
 
-from convolt.backends.gpu.host import Adapter
-from convolt.backends.vulkan.loader import import_vulkan
-from convolt.errors import DeviceError
-from convolt.forks import claim_driver
+from convolt.backends.vulkan.instance import instance
+
+if TYPE_CHECKING:
+    from convolt.backends.gpu.host import Adapter
 
 
 def adapters() -> list[Adapter]:
     """Lists every Vulkan device that can run our kernels."""
-    try:
-        import_vulkan()
-    except OSError:
-        raise DeviceError("no Vulkan loader is installed") from None
-    except ImportError as error:
-        raise DeviceError(f"the Python package `vulkan` does not import: {error}") from None
+    instance()
+    from convolt.backends.gpu.host import Adapter
     from convolt.backends.vulkan.host import VulkanHost
     from convolt.backends.vulkan.physical import physical_devices
 
-    claim_driver()
     return [
         Adapter(physical.info, functools.partial(VulkanHost, physical)) for physical in physical_devices()
     ]

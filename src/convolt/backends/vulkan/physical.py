@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-
 import vulkan as vk
 
 from convolt.backends.base import DeviceInfo, DeviceKind
 from convolt.backends.gpu.host import MATRIX_LANES, Capabilities
 from convolt.backends.vulkan.calls import Handle, chain, checked, text
+from convolt.backends.vulkan.instance import instance
 from convolt.errors import DeviceError
 
 _BASELINE = vk.VK_MAKE_VERSION(1, 2, 0)
@@ -18,7 +17,6 @@ _BUDGET = "VK_EXT_memory_budget"
 _BUFFER_LIMIT = "VK_KHR_maintenance4"
 _SAFE_BUFFER_BYTES = 2**32 - 2**16  # where the driver states no limit
 _NVIDIA = 0x10DE
-_PORTABLE_DRIVERS = "VK_KHR_portability_enumeration"
 _PORTABLE_SUBSET = "VK_KHR_portability_subset"  # must be enabled where it is offered
 _ASSUMED_CORES = {"discrete": 32, "software": 4}  # and 8 for the other kinds
 _KINDS: dict[int, DeviceKind] = {
@@ -28,28 +26,10 @@ _KINDS: dict[int, DeviceKind] = {
 }
 
 
-@functools.cache
-def _instance() -> Handle:
-    application = vk.VkApplicationInfo(pApplicationName="convolt", apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
-    # The loader hides drivers that are built on another interface, as MoltenVK is, unless it is asked.
-    portable = any(
-        each.extensionName == _PORTABLE_DRIVERS for each in vk.vkEnumerateInstanceExtensionProperties(None)
-    )
-    info = vk.VkInstanceCreateInfo(
-        flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
-        pApplicationInfo=application,
-        ppEnabledExtensionNames=[_PORTABLE_DRIVERS] if portable else [],
-    )
-    try:
-        return vk.vkCreateInstance(info, None)
-    except vk.VkErrorIncompatibleDriver:
-        raise DeviceError("no Vulkan driver is installed") from None
-
-
 def physical_devices() -> list[PhysicalDevice]:
     with checked("list its devices"):
         found: list[PhysicalDevice] = []
-        for handle in vk.vkEnumeratePhysicalDevices(_instance()):
+        for handle in vk.vkEnumeratePhysicalDevices(instance()):
             if vk.vkGetPhysicalDeviceProperties(handle).apiVersion >= _BASELINE:
                 device = PhysicalDevice(handle, f"vulkan:{len(found)}")
                 found += [device] if device.has_addresses else []
@@ -184,7 +164,7 @@ class PhysicalDevice:
 
     def _matrix_sizes(self) -> frozenset[int]:
         name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
-        query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(_instance(), name.encode()))
+        query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance(), name.encode()))
         count = vk.ffi.new("uint32_t*")
         query(self.handle, count, vk.ffi.NULL)
         blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}

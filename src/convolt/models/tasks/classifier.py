@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import UsageError
+from convolt.graph.definitions.pixels import as_argument
 from convolt.graph.tensor import Tensor
-from convolt.media.picture import Picture
-from convolt.media.reading import ImageLike, as_picture
-from convolt.models.model import Model, ModelTarget, Prediction
+from convolt.media.reading import ImageLike
+from convolt.models.model import ModelTarget, Prediction
+from convolt.models.preprocessing import Preprocessor
+from convolt.models.tasks.picture_model import PictureModel, Resized
 from convolt.models.weights import Settings
 
 
-class Classifier(Model):
+class Classifier(PictureModel):
     """A model that labels pictures. `config` is transformers' config.json, which names the classes."""
 
     def __init__(
         self,
         name: str,
         network: Callable[[Tensor], Tensor],
-        preprocess: Callable[[Picture], NDArray[np.float32]],
+        preprocessor: Preprocessor,
         config: Settings,
         target: ModelTarget,
     ) -> None:
-        self._preprocess = preprocess
         self._labels = config.get("id2label", {})
         self._multi_label = config.get("problem_type", "") == "multi_label_classification"
-        super().__init__(name, network, target)
+        super().__init__(name, network, preprocessor, target)
 
-    def classify(self, image: ImageLike, *, top: int = 5) -> list[Prediction]:
+    def classify(self, image: ImageLike | Resized, *, top: int = 5) -> list[Prediction]:
         if not isinstance(top, int | np.integer) or top < 1:
             raise UsageError(f"top is a number of labels, at least 1, not {top!r}")
-        logits = self.logits(image).astype(np.float64)
+        return self._likeliest(self.logits(image), top)
+
+    def classify_batch(self, pictures: Sequence[Resized], size: int, top: int) -> list[list[Prediction]]:
+        """Labels up to `size` pictures in one run. Fewer are padded, as a new shape costs more to plan."""
+        batch = np.stack([each.pixels for each in pictures] + [pictures[-1].pixels] * (size - len(pictures)))
+        return [self._likeliest(logits, top) for logits in self._run(as_argument(batch))[: len(pictures)]]
+
+    def logits(self, image: ImageLike | Resized) -> NDArray[np.float32]:
+        return self._run(self._network_input(image)).reshape(-1)
+
+    def _likeliest(self, scores: NDArray[np.float32], top: int) -> list[Prediction]:
+        logits = scores.astype(np.float64)
         if self._multi_label or len(logits) == 1:
             probabilities = np.exp(-np.logaddexp(0, -logits))
         else:
@@ -44,9 +55,3 @@ class Classifier(Model):
             Prediction(str(self._labels.get(str(index), f"class {index}")), float(probabilities[index]))
             for index in np.argsort(-logits, kind="stable")[:top]
         ]
-
-    def logits(self, image: ImageLike) -> NDArray[np.float32]:
-        return self._run(self._network_input(image)).reshape(-1)
-
-    def _network_input(self, image: ImageLike) -> NDArray[Any]:
-        return self._preprocess(as_picture(image))

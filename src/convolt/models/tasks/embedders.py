@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from convolt.errors import UsageError
 from convolt.graph.tensor import Tensor
 from convolt.media.audio import AudioLike, Samples, as_samples
-from convolt.media.picture import Picture
-from convolt.media.reading import ImageLike, as_picture
+from convolt.media.reading import ImageLike
 from convolt.media.spectrogram import HOP, SAMPLE_RATE, log_mel
 from convolt.models.model import Model, ModelTarget
+from convolt.models.preprocessing import Preprocessor
+from convolt.models.tasks.picture_model import PictureModel, Resized
 from convolt.runtime.inspection.profile import Profile
 
 Network = Callable[[Tensor], Tensor]
@@ -28,23 +29,22 @@ _FRAMES_PER_TOKEN = 2
 _SAMPLES_PER_TOKEN = _FRAMES_PER_TOKEN * HOP
 
 
-class ImageEmbedder(Model):
+class ImageEmbedder(PictureModel):
     def __init__(
         self,
         name: str,
         tower: Network,
         projector: Network | None,
-        preprocess: Callable[[Picture], NDArray[np.float32]],
+        preprocessor: Preprocessor,
         target: ModelTarget,
     ) -> None:
         def network(pixels: Tensor, projects: bool = True) -> Tensor:
             return (projector(tower(pixels)) if projector and projects else tower(pixels))[0]
 
-        self._preprocess = preprocess
-        super().__init__(name, network, target)
+        super().__init__(name, network, preprocessor, target)
 
     def embed(
-        self, source: ImageLike | AudioLike, *, projector: bool = True, short_context: bool = False
+        self, source: ImageLike | AudioLike | Resized, *, projector: bool = True, short_context: bool = False
     ) -> NDArray[np.float32]:
         if short_context or isinstance(source, tuple):
             raise UsageError(f"{self.name} takes pictures; samples and a short context are for audio")
@@ -54,9 +54,6 @@ class ImageEmbedder(Model):
     def profile_embedding(self, path: Path, projector: bool, short_context: bool) -> Profile:
         pixels = self._network_input(path)
         return self._program.profile(pixels) if projector else self._program.profile(pixels, False)
-
-    def _network_input(self, image: ImageLike) -> NDArray[Any]:
-        return self._preprocess(as_picture(image))
 
 
 class AudioEmbedder(Model):

@@ -12,6 +12,8 @@ from PIL import Image
 
 from convolt import ops
 from convolt.errors import UsageError
+from convolt.graph.definitions.pixels import as_argument
+from convolt.graph.host_array import HostArray
 from convolt.graph.tensor import Tensor
 from convolt.media.picture import Picture, convert, resize_pixels
 from convolt.media.reading import ImageLike, as_picture
@@ -43,7 +45,7 @@ class Matting(Model):
         self._normalise = Normaliser(
             weights.settings("preprocessor_config.json"), IMAGENET_MEAN, IMAGENET_STD
         )
-        super().__init__(name, lambda image: ops.sigmoid(network(image)), target)
+        super().__init__(name, self._normalise.before(lambda image: ops.sigmoid(network(image))), target)
 
     def matte(self, image: ImageLike, *, size: int | None = None) -> NDArray[Any]:
         return self.cut_out(as_picture(image), size).array()
@@ -58,13 +60,12 @@ class Matting(Model):
     def profile_at(self, picture: Picture, size: int | None) -> Profile:
         return self._program.profile(self._network_input(picture, size))
 
-    def _network_input(self, image: ImageLike, size: int | None = None) -> NDArray[Any]:
+    def _network_input(self, image: ImageLike, size: int | None = None) -> HostArray:
         if size is not None and not _is_size(size):
             raise UsageError(f"size is a multiple of {_MULTIPLE} up to {MAX_SIZE}, not {size!r}")
-        shown = Image.fromarray(as_picture(image).in_srgb().over_white().colour)
-        side = size or self._size
-        sides = _own_sides(*shown.size) if side == _OWN_SIZE else (side, side)
-        return self._normalise(shown.resize(sides, Image.Resampling.BILINEAR))
+        shown, side = as_picture(image).in_srgb().over_white(), size or self._size
+        width, height = _own_sides(shown.width, shown.height) if side == _OWN_SIZE else (side, side)
+        return as_argument(resize_pixels(shown.colour, height, width, Image.Resampling.BILINEAR)[None])
 
 
 def _is_size(size: object) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt.cores import in_bands
 from convolt.graph.definitions.resize import AxisResize, Filter
 
 
@@ -23,8 +24,12 @@ def resized(values: NDArray[Any], height: int, width: int, filter: Filter) -> ND
 def _along(rows: NDArray[np.float32], size: int, filter: Filter) -> NDArray[np.float32]:
     taps = AxisResize(size, filter).taps(len(rows))
     total = np.zeros((size, *rows.shape[1:]), np.float32)
-    for indices, weights in zip(taps.indices.T, taps.weights.T, strict=True):
-        term = rows[indices]
-        term *= weights.reshape(-1, *[1] * (rows.ndim - 1))
-        total += term
+
+    def fill(band: slice) -> None:
+        for indices, weights in zip(taps.indices[band].T, taps.weights[band].T, strict=True):
+            term = rows[indices]
+            term *= weights.reshape(-1, *[1] * (rows.ndim - 1))
+            total[band] += term
+
+    in_bands(fill, size, rows[0].nbytes)
     return total
