@@ -24,7 +24,7 @@ _MAX_RESIZED_PIXELS = 2**25
 
 
 class Preprocessor(Protocol):
-    """Resizes a picture on the host, exactly as the model's own code does, and normalises it on the device."""
+    """Resizes a picture on the host, as the model's own code does, and normalises it on the device."""
 
     normalise: Normaliser
 

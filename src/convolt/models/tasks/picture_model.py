@@ -38,7 +38,7 @@ class PictureModel(Model):
         super().__init__(name, preprocessor.normalise.before(network), target)
 
     def resized(self, image: ImageLike | Resized) -> Resized:
-        """Does the host's share of the work, on any thread. The task takes the result in the image's place."""
+        """Does the host's share of the work, on any thread. The result can stand in for the image."""
         if isinstance(image, Resized):
             return image
         shown = as_shown(image)
