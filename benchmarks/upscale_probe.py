@@ -77,7 +77,11 @@ def with_ncnn(stem: Path, device: str) -> Enlarge:
         whole = np.empty((4 * pixels.shape[0], 4 * pixels.shape[1], 3), np.uint8)
         for top in range(0, pixels.shape[0], _NCNN_TILE):
             for left in range(0, pixels.shape[1], _NCNN_TILE):
-                y, x, reach = max(top - _NCNN_MARGIN, 0), max(left - _NCNN_MARGIN, 0), _NCNN_TILE + _NCNN_MARGIN
+                y, x, reach = (
+                    max(top - _NCNN_MARGIN, 0),
+                    max(left - _NCNN_MARGIN, 0),
+                    _NCNN_TILE + _NCNN_MARGIN,
+                )
                 piece = enlarged(np.ascontiguousarray(pixels[y : top + reach, x : left + reach]))
                 kept = whole[4 * top :, 4 * left :][: 4 * _NCNN_TILE, : 4 * _NCNN_TILE]
                 kept[:] = piece[4 * (top - y) :, 4 * (left - x) :][: kept.shape[0], : kept.shape[1]]

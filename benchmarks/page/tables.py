@@ -185,6 +185,16 @@ def _planning_depth(result: Stored) -> list[str]:
     return [table([_CASE._replace(title="Network"), _time("ms", unit=1e3), growth], result["rows"])]
 
 
+def _pictures(result: Stored) -> list[str]:
+    rows, peers = result["rows"], {"released": "the release", "torch": "PyTorch", "ncnn": "ncnn"}
+    sizes = [
+        f"The PNG file has {row['bytes'] / 1e6:.1f} MB, and the release's {row['released_bytes'] / 1e6:.1f}."
+        for row in rows
+        if "bytes" in row
+    ]
+    return [table([_CASE._replace(title="Work"), *_compared(rows, peers, 1e3)], rows), *sizes]
+
+
 _GPU_NETWORKS = _networks(
     torch_eager="eager", torch_cuda_graph="CUDA graph", torch_eager_numpy="eager, from NumPy"
 )
@@ -198,6 +208,7 @@ _BODIES: dict[str, Callable[[Stored], list[str]]] = {
     "other-networks-gpu": _GPU_NETWORKS,
     "specialisation-gpu": _specialisation,
     "startup-gpu": _startup,
+    "pictures-gpu": _pictures,
     "released-gpu": _against(released="the release"),
     "planning-host": _planning,
     "planning-depth-host": _planning_depth,

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from sections import pictures
 from stored import Row, Stored
 
 from page import figures
@@ -47,6 +48,14 @@ def _growth(result: Stored) -> list[float | None]:
     return [row["growth"] for row in result["rows"]]
 
 
+def _png_size(result: Stored) -> list[float | None]:
+    return [row["bytes"] / row["released_bytes"] for row in result["rows"] if "bytes" in row]
+
+
+def _pictures(case: str, bar: float) -> SpeedTarget:
+    return SpeedTarget(f"{case}, against c786746", "pictures-gpu", _ratios("released", case), min, bar)
+
+
 def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> SpeedTarget:
     work = f"{name} against {'eager PyTorch' if peer == 'torch_eager' else 'a CUDA graph'}"
     return SpeedTarget(
@@ -74,6 +83,12 @@ TARGETS = (
     SpeedTarget(
         "First result of `classify`, warm", "startup-gpu", _warm_start, max, 2, "{:.2f} s", is_limit=True
     ),
+    _pictures(pictures.START, 1 / 0.65),
+    _pictures(pictures.FOLDER, 5),
+    _pictures(pictures.ARRAYS["compact"], 7),
+    _pictures(pictures.ARRAYS["x4plus"], 3),
+    _pictures(pictures.TO_PNG, 10),
+    SpeedTarget("That file's size over c786746's", "pictures-gpu", _png_size, max, 1.15, is_limit=True),
     SpeedTarget("Planning a new shape against c786746, worst", "planning-host", _ratios("released"), min, 8),
     SpeedTarget("Planning ten times the layers", "planning-depth-host", _growth, max, 12, is_limit=True),
     SpeedTarget("CPU: CONV_2D against PyTorch, mean", "conv2d-cpu", _ratios("torch"), _mean, 1),

@@ -1,6 +1,6 @@
 """Lists the sections that `measure.py` can measure, in the order in which it does."""
 
-from sections import ggml_graphs, networks, planning, released, single_ops, specialisation, startup
+from sections import ggml_graphs, networks, pictures, planning, released, single_ops, specialisation, startup
 from sections.run import Section
 
 GPU_SECTIONS: dict[str, Section] = {
@@ -14,6 +14,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "specialisation": specialisation.against_twin,
     "other-networks": networks.others,
     "ggml-graphs": ggml_graphs.recorded_graphs,
+    "pictures": pictures.against_release,
     "released": released.no_loss,
 }
 CPU_SECTIONS: dict[str, Section] = {"conv2d": single_ops.conv2d, "networks": networks.with_targets}

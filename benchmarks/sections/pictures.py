@@ -103,7 +103,9 @@ def _checked(row: Row, problem: str | None) -> Row:
 def _start(run: Run, folder: Path) -> Row:
     """The versions take turns, and the first run of each fills the caches."""
     words = "classify", folder / "photos" / "000.jpg", "-m", folder / "resnet"
-    pairs = [[_command(run, *words, released=old) for old in (False, True)] for _ in range(2 if run.small else 4)]
+    pairs = [
+        [_command(run, *words, released=old) for old in (False, True)] for _ in range(2 if run.small else 4)
+    ]
     new, old = ([each.first_line_us for each in side] for side in zip(*pairs[1:], strict=True))
     row = compared(START, statistics.median(new), statistics.median(old)) | {"runs_us": [new, old]}
     return _checked(row, _other_labels(*(each.lines for each in pairs[-1])))
@@ -125,14 +127,25 @@ def _other_labels(new: list[str], old: list[str]) -> str | None:
         ours, theirs = ([line.split("%") for line in lines[start + 1 : start + 6]] for lines in (new, old))
         (percent, label), expected = ours[0], {label: float(percent) for percent, label in theirs}
         if label not in expected or abs(float(percent) - expected[label]) > 0.11 + 0.02 * expected[label]:
-            return f"{new[start].strip()} has {new[start + 1].strip()}, and the release {old[start + 1].strip()}"
+            return (
+                f"{new[start].strip()} has {new[start + 1].strip()}, and the release {old[start + 1].strip()}"
+            )
     return None
 
 
 def _arrays(run: Run, folder: Path, versions: dict[str, str]) -> Iterator[Row]:
     def probe(contender: str, device: str, label: str) -> list[str]:
         files = [str(folder / name) for name in ("frame.png", *ARRAYS)]
-        return [str(_PROBE), contender, device, *files, "--label", label, "--seconds", str(0.7 * (not run.small))]
+        return [
+            str(_PROBE),
+            contender,
+            device,
+            *files,
+            "--label",
+            label,
+            "--seconds",
+            str(0.7 * (not run.small)),
+        ]
 
     new = records(run, [*probe("convolt", run.device.name, "convolt"), "--untiled"], released=False)
     old = records(run, probe("convolt", run.device.name, "released"), released=True)
@@ -149,7 +162,9 @@ def _arrays(run: Run, folder: Path, versions: dict[str, str]) -> Iterator[Row]:
                 row["peers"][peer] = found[network]["time_us"]
                 row["ratios"][peer] = row["peers"][peer] / row["time_us"]
             else:
-                row["peer_problems"][peer] = f"it differs by {steps[peer]} steps" if peer in steps else problem
+                row["peer_problems"][peer] = (
+                    f"it differs by {steps[peer]} steps" if peer in steps else problem
+                )
         is_right = steps["untiled"]["most"] <= 1 and steps["released"]["mean"] <= _MOST_MEAN_STEPS
         is_picture = pixels[::4].std() > 10
         problem = None if is_right and is_picture else f"the pixels are flat, or differ by {steps} steps"
@@ -182,7 +197,14 @@ def _steps(a: np.ndarray, b: np.ndarray) -> dict[str, float]:
 
 def _to_png(run: Run, folder: Path) -> Row:
     new, old = folder / "new.png", folder / "old.png"
-    words = "upscale", folder / "frame.png", "-m", folder / "compact.safetensors", "--precision", run.precision
+    words = (
+        "upscale",
+        folder / "frame.png",
+        "-m",
+        folder / "compact.safetensors",
+        "--precision",
+        run.precision,
+    )
     times = [_command(run, *words, "-o", new).end_us for _ in range(1 if run.small else 3)]
     row = compared(TO_PNG, statistics.median(times), _command(run, *words, "-o", old, released=True).end_us)
     row |= {"runs_us": times, "bytes": new.stat().st_size, "released_bytes": old.stat().st_size}

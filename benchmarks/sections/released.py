@@ -19,14 +19,20 @@ RELEASE = "c786746"
 _SMALL_CONVOLUTION = "CONV_2D(ne_input=[18,18,16,1],ne_kernel=[3,3,16,32],type_kernel=f16)"
 
 
-def records(run: Run, arguments: list[str], *, released: bool) -> list[dict[str, Any]]:
-    """Runs Python on one of the two versions, and returns the JSON lines that it prints."""
+def environment_of(run: Run, *, released: bool) -> dict[str, str]:
+    """Gives the environment in which Python imports one of the two versions."""
     environment = dict(os.environ)
     if released:
         if run.released is None:
             raise Error(f"this section needs --released, the folder `src` of {RELEASE}")
         paths = [str(run.released.resolve()), os.environ.get("PYTHONPATH", "")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return environment
+
+
+def records(run: Run, arguments: list[str], *, released: bool) -> list[dict[str, Any]]:
+    """Runs Python on one of the two versions, and returns the JSON lines that it prints."""
+    environment = environment_of(run, released=released)
     done = subprocess.run([sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, text=True)
     if done.returncode:
         raise Error(
