@@ -46,6 +46,12 @@ install_ggml() {
   if from_conda_forge ggml 'llama.cpp=9222=cpu*'; then export CONVOLT_GGML="$root/.tools/ggml/lib"; fi
 }
 
+# FFmpeg's programs judge the videos that convolt writes. Those tests skip without them.
+install_ffmpeg() {
+  [ -z "${CONVOLT_FFMPEG:-}" ] || return 0
+  if from_conda_forge ffmpeg 'ffmpeg=*=gpl*'; then export CONVOLT_FFMPEG="$root/.tools/ffmpeg/bin"; else from_debian ffmpeg || true; fi
+}
+
 # whisper.cpp has an older ggml, which the plugin must serve too. flite speaks for it. Tests skip without them.
 install_whisper() {
   [ -z "${CONVOLT_WHISPER:-}" ] || return 0

@@ -152,6 +152,26 @@ def _startup(result: Stored) -> list[str]:
     return [f"Weights: {result['weights']}.", table([*columns, _time("Seconds", unit=1e6)], result["rows"])]
 
 
+def _video(result: Stored) -> list[str]:
+    def speed(title: str, time_us: Callable[[Row], float]) -> Column:
+        return Column(title, lambda row: f"{1e6 * row['frames'] / time_us(row):.1f}")
+
+    rows = [row for row in result["rows"] if row["status"] == "ok"]
+    clip = [_CASE._replace(title="Clip"), Column("Frames", lambda row: str(row["frames"]))]
+    times = [
+        *(speed(n.title(), lambda row, n=n: row["stages_us"][n]) for n in ("decode", "network", "encode")),
+        speed("All together", lambda row: row["time_us"]),
+        Column("Time over the slowest stage's", lambda row: f"{row['ratios']['slowest_stage']:.2f}"),
+    ]
+    peaks = [
+        Column("Peak, MB", lambda row: f"{row['peak_bytes'][0] / 1e6:.0f}"),
+        Column("Ten times as long, MB", lambda row: f"{row['peak_bytes'][1] / 1e6:.0f}"),
+        Column("Ratio", lambda row: f"{row['ratios']['shorter_clip']:.2f}"),
+    ]
+    parts = {"time": times, "memory": peaks}
+    return [table(clip + more, (row for row in rows if row["part"] == part)) for part, more in parts.items()]
+
+
 def _specialisation(result: Stored) -> list[str]:
     loads = [
         Column("Work", lambda load: load["work"], is_text=True),
@@ -209,6 +229,7 @@ _BODIES: dict[str, Callable[[Stored], list[str]]] = {
     "specialisation-gpu": _specialisation,
     "startup-gpu": _startup,
     "pictures-gpu": _pictures,
+    "video-gpu": _video,
     "released-gpu": _against(released="the release"),
     "planning-host": _planning,
     "planning-depth-host": _planning_depth,

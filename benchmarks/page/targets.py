@@ -54,6 +54,11 @@ def _png_size(result: Stored) -> list[float | None]:
 
 def _pictures(case: str, bar: float) -> SpeedTarget:
     return SpeedTarget(f"{case}, against c786746", "pictures-gpu", _ratios("released", case), min, bar)
+def _video(work: str, part: str, peer: str, bar: float) -> SpeedTarget:
+    def values(result: Stored) -> list[float | None]:
+        return [figures.ratio(row, peer) for row in result["rows"] if row["part"] == part]
+
+    return SpeedTarget(work, "video-gpu", values, max, bar, is_limit=True)
 
 
 def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> SpeedTarget:
@@ -91,6 +96,8 @@ TARGETS = (
     SpeedTarget("That file's size over c786746's", "pictures-gpu", _png_size, max, 1.15, is_limit=True),
     SpeedTarget("Planning a new shape against c786746, worst", "planning-host", _ratios("released"), min, 8),
     SpeedTarget("Planning ten times the layers", "planning-depth-host", _growth, max, 12, is_limit=True),
+    _video("A video's time over its slowest stage's, worst", "time", "slowest_stage", 1.3),
+    _video("Peak memory for a video ten times as long", "memory", "shorter_clip", 1.1),
     SpeedTarget("CPU: CONV_2D against PyTorch, mean", "conv2d-cpu", _ratios("torch"), _mean, 1),
     *(_network(name, 0.8, kind="cpu") for name in ("resnet-50", "real-esrgan-x4plus")),
 )

@@ -1,6 +1,6 @@
 """Lists the sections that `measure.py` can measure, in the order in which it does."""
 
-from sections import ggml_graphs, networks, pictures, planning, released, single_ops, specialisation, startup
+from sections import ggml_graphs, networks, pictures, planning, released, single_ops, specialisation, startup, video
 from sections.run import Section
 
 GPU_SECTIONS: dict[str, Section] = {
@@ -11,6 +11,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "no-matrix": single_ops.without_matrices,
     "ops": single_ops.other_ops,
     "startup": startup.first_result,
+    "video": video.overlap_and_memory,
     "specialisation": specialisation.against_twin,
     "other-networks": networks.others,
     "ggml-graphs": ggml_graphs.recorded_graphs,

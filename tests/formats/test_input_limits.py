@@ -27,10 +27,12 @@ from convolt.formats.json_file import read_json
 from convolt.formats.weight_files import read_checkpoint
 from convolt.harness.ggml_cases.compare import read_run
 from convolt.harness.ggml_cases.selection import select_cases
+from convolt.media.arrays import read_array
 from convolt.media.audio import as_samples
+from convolt.media.clip_files import save_pictures
+from convolt.media.frames import as_frames
 from convolt.media.picture import Picture
 from convolt.media.reading import read_picture
-from convolt.media.video import as_frames, read_array, write_video
 
 ROWS = "GET_ROWS(type=q4_0,n=256,m=5,r=4,be1=1,be2=1,v=0)"
 
@@ -133,7 +135,7 @@ def test_a_later_frame_of_a_gif_that_is_too_large(tmp_path):
 
 
 def test_a_video_with_frames_too_large(tmp_path, monkeypatch):
-    write_video([Picture(np.zeros((64, 64, 3), np.uint8))], path := tmp_path / "a.mp4", 10)
+    save_pictures([Picture(np.zeros((64, 64, 3), np.uint8))], path := tmp_path / "a.mp4", 10)
     monkeypatch.setattr(limits.FRAME_PIXELS, "most", 64 * 64 - 1)
     assert_refused(limits.FRAME_PIXELS, frames, path)
 

@@ -33,10 +33,12 @@ from convolt.harness.ggml_cases.compare import compare_runs, read_run
 from convolt.harness.ggml_cases.grammar import parse
 from convolt.harness.ggml_cases.kinds import KINDS
 from convolt.harness.ggml_cases.selection import select_cases
+from convolt.media.arrays import read_array
 from convolt.media.audio import as_samples
+from convolt.media.clip_files import save_pictures
+from convolt.media.frames import as_frames
 from convolt.media.picture import Picture
 from convolt.media.reading import read_picture
-from convolt.media.video import as_frames, read_array, write_video
 from convolt.media.writing import write_picture
 from convolt.runtime.program_file import checksum, read_program
 
@@ -249,7 +251,7 @@ def clips(folder):
     for suffix in ".gif", ".png", ".webp":
         first.save(folder / f"a{suffix}", save_all=True, append_images=rest)
     for suffix in ".mp4", ".mkv", ".webm":
-        write_video(map(Picture, frames), folder / f"a{suffix}", 10)
+        save_pictures(map(Picture, frames), folder / f"a{suffix}", 10)
     for path in sorted(folder.iterdir()):
         damages = [of_bytes, *[mutations.of_png_chunk] * (path.suffix == ".png")]
         yield Sample(path, damages, lambda path: sum(1 for _ in as_frames(path)))

@@ -7,7 +7,7 @@ import pytest
 from fuzz.outcomes import outcome_of
 
 from convolt.harness.ggml_cases.compare import read_run
-from convolt.media.video import as_frames
+from convolt.media.frames import as_frames
 from convolt.models.preprocessing import ConvNextPreprocessor
 from convolt.models.weights import Settings
 

@@ -265,7 +265,7 @@ class Pipeline:
 
     def _hand_on(self, item: _Item, computed: Computed) -> None:
         item.data = None
-        size = _size(computed.result)
+        size = 0 if computed.result is None else _size(computed.result)
         with self._changed:
             self._wait(lambda: not self._unsaved or self._has_room_for(size))
             self._unsaved[item] = size
@@ -330,7 +330,7 @@ class Pipeline:
             encoded = self._task.encode(result, item.job)
             if isinstance(encoded, list):
                 lines = encoded
-            else:
+            elif encoded is not None:
                 assert item.job.target is not None
                 self._write(encoded, item.job.target)
         except Exception as raised:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from convolt.media.picture import Picture
 
 # Lines are printed, an array is saved as .npy, and a picture in the format that its target's name says.
-Result: TypeAlias = "list[str] | NDArray[Any] | Picture"
+# Bytes are saved as they are, and None stands for a result that the task has saved itself.
+Result: TypeAlias = "list[str] | NDArray[Any] | Picture | bytes | None"
 
 
 class FileJob(NamedTuple):
@@ -79,8 +80,8 @@ class Task(ABC):
         profile: Profile = model.profile(data)
         return profile
 
-    def encode(self, result: Result | bytes, job: FileJob) -> list[str] | bytes:
-        if isinstance(result, list | bytes):
+    def encode(self, result: Result | bytes, job: FileJob) -> list[str] | bytes | None:
+        if result is None or isinstance(result, list | bytes):
             return result
         from convolt.media.writing import FORMATS, LOSSY_QUALITY
 

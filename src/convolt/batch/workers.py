@@ -26,7 +26,7 @@ class Extras(NamedTuple):
 
 
 class Computed(NamedTuple):
-    result: Result | bytes
+    result: Result
     profile: Profile | None
     verdict: str | None = None  # of a check that passed
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ def inputs_in(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kind:
 
 def print_each(task: Task, inputs: Sequence[Input], source: str, options: BatchOptions) -> None:
     """Runs a task whose results are lines of text, with the model that `source` names, and prints them."""
-    _run(task, [FileJob(file.path) for file in inputs], source, options)
+    run_jobs(task, [FileJob(file.path) for file in inputs], source, options)
 
 
 def save_each(
@@ -53,13 +53,18 @@ def save_each(
     options: BatchOptions,
 ) -> None:
     """Runs a task whose results are files, with the model that `source` names, and saves them."""
+    if jobs := planned_jobs(inputs, naming, skip_existing):
+        run_jobs(task, jobs, source, options)
+
+
+def planned_jobs(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> list[FileJob]:
+    """Pairs each input with its target, and says which inputs are passed over."""
     jobs, finished, earlier_results = plan(inputs, naming, skip_existing)
     if earlier_results:
         notify(f"skipping {_some(earlier_results)}: taken for results of an earlier run")
     if finished:
         notify(f"skipping {_some(finished)}: done already")
-    if jobs:
-        _run(task, jobs, source, options)
+    return jobs
 
 
 def _some(paths: Sequence[Path]) -> str:
@@ -67,9 +72,12 @@ def _some(paths: Sequence[Path]) -> str:
     return ", ".join(map(str, paths[:_NAMES_IN_A_NOTICE])) + (f" and {more} more" if more > 0 else "")
 
 
-def _run(task: Task, jobs: Sequence[FileJob], source: str, options: BatchOptions) -> None:
+def run_jobs(
+    task: Task, jobs: Sequence[FileJob], source: str, options: BatchOptions, clips: Container[Path] = ()
+) -> None:
+    """Runs a task over its jobs. The sources that are in `clips` count their progress in frames."""
     options.profiling.prepare([job.source for job in jobs])
-    display = Display(len(jobs), task.step_name)
+    display = Display(len(jobs), task.step_name, clips)
     report = _Report(display, options.profiling)
     pipeline = None
 

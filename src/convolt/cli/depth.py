@@ -1,4 +1,4 @@
-"""The command `convolt depth`, which saves a depth map of each photo."""
+"""The command `convolt depth`, which saves a depth map of each photo or frame."""
 
 from __future__ import annotations
 
@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convolt.batch.clip_task import FrameTask
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, Result, Task
-from convolt.cli.batches import photos_in, save_each
+from convolt.batch.task import FileJob, Result
+from convolt.cli.clips import CodecOption, MediaArgument, save_each_with_clips
 from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
     BatchOptions,
     ModelOption,
-    PhotosArgument,
+    QualityOption,
     SkipExistingOption,
 )
 from convolt.models.model import Model, Progress
 
 if TYPE_CHECKING:
+    from convolt.media.clip import Clip
     from convolt.media.picture import Picture
     from convolt.models.tasks.depth_estimator import DepthEstimator
 
@@ -29,35 +31,40 @@ OutputOption = Annotated[
         "-o",
         "--output",
         metavar="OUTPUT",
-        help="A picture, a .npy file or a folder. By default NAME-depth.png in this folder.",
+        help="A picture, a video, a .npy file or a folder. By default NAME-depth.png in this folder.",
     ),
 ]
 FormatOption = Annotated[
     str | None,
-    typer.Option("--format", metavar="png|jpg|webp|tif|npy", help="For results that -o does not name."),
+    typer.Option(
+        "--format", metavar="png|jpg|webp|tif|npy|mp4|...", help="For results that -o does not name."
+    ),
 ]
 GreyOption = Annotated[bool, typer.Option("--grey", help="Grey instead of colour: 16 bits in PNG and TIFF.")]
 
 
 @takes_option_groups
 def depth(
-    photos: PhotosArgument,
+    inputs: MediaArgument,
     source: ModelOption = "depth-anything/Depth-Anything-V2-Small-hf",
     output: OutputOption = None,
     file_format: FormatOption = None,
     grey: GreyOption = False,
+    quality: QualityOption = None,
+    codec: CodecOption = None,
     skip_existing: SkipExistingOption = False,
     *,
     options: BatchOptions,
 ) -> None:
-    """Estimate how near each pixel of a photo is."""
+    """Estimate how near each pixel of a photo or a video is."""
     naming = Naming(output, "-depth", file_format, default="png", arrays=True)
-    save_each(Depth(grey), photos_in(photos), naming, skip_existing, source, options)
+    save_each_with_clips(Depth(grey, quality), inputs, naming, codec, skip_existing, source, options)
 
 
 @dataclass
-class Depth(Task):
+class Depth(FrameTask):
     grey: bool
+    quality: int | None = None
 
     def refusal(self, model: Model) -> str | None:
         from convolt.models.tasks.depth_estimator import DepthEstimator
@@ -71,3 +78,8 @@ class Depth(Task):
         if job.target and job.target.suffix.lower() == ".npy":
             return values
         return depth_picture(-values if model.is_metric else values, self.grey)
+
+    def over_frames(self, model: DepthEstimator, clip: Clip) -> Clip:
+        from convolt.models.streaming import depth_maps
+
+        return depth_maps(clip, model, self.grey)

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from convolt.atomic import discard_unfinished
+
 INTERRUPTED = 130
 
 _GRACE_SECONDS = 0.4  # for the main thread to notice by itself
@@ -28,6 +30,7 @@ def exit_on_interrupt(tidy: Callable[[], None]) -> Iterator[None]:
             tidy()
             sys.stderr.flush()
         finally:
+            discard_unfinished()
             os._exit(INTERRUPTED)  # an orderly exit would free devices that other threads are still using
 
     # Python runs a handler only between the main thread's bytecodes, but tells this socket at once.

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convolt.batch.clip_task import FrameTask
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, Result, Task
-from convolt.cli.batches import photos_in, save_each
+from convolt.batch.task import FileJob, Result
+from convolt.cli.clips import CodecOption, MediaArgument, save_each_with_clips
 from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
     BatchOptions,
     FormatOption,
     ModelOption,
-    PhotosArgument,
     QualityOption,
     SkipExistingOption,
 )
@@ -24,6 +24,7 @@ from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
 
 if TYPE_CHECKING:
+    from convolt.media.clip import Clip
     from convolt.media.picture import Picture
     from convolt.models.tasks.matting import Matting
 
@@ -35,7 +36,7 @@ OutputOption = Annotated[
         "-o",
         "--output",
         metavar="OUTPUT",
-        help="A .png, .webp, .tif or .jpg file, or a folder. By default NAME-cutout.png in this folder.",
+        help="A picture, a video or a folder. By default NAME-cutout.png, or .mov, in this folder.",
     ),
 ]
 SizeOption = Annotated[
@@ -47,28 +48,30 @@ MaskOption = Annotated[bool, typer.Option("--mask", help="Save only the alpha, a
 
 @takes_option_groups
 def matte(
-    photos: PhotosArgument,
+    inputs: MediaArgument,
     source: ModelOption,
     output: OutputOption = None,
     mask: MaskOption = False,
     size: SizeOption = None,
     file_format: FormatOption = None,
     quality: QualityOption = None,
+    codec: CodecOption = None,
     skip_existing: SkipExistingOption = False,
     *,
     options: BatchOptions,
 ) -> None:
-    """Cut each photo's subject out of its background, with BiRefNet."""
+    """Cut the subject of each photo or video out of its background, with BiRefNet."""
     from convolt.models.preprocessing import MAX_SIZE
 
     if size is not None and size not in range(_SIZE_STEP, MAX_SIZE + 1, _SIZE_STEP):
         raise UsageError(f"--size is a multiple of {_SIZE_STEP} up to {MAX_SIZE}, not {size}")
     naming = Naming(output, "-mask" if mask else "-cutout", file_format, default="png")
-    save_each(Matte(mask, size, quality), photos_in(photos), naming, skip_existing, source, options)
+    task = Matte(mask, size, quality)
+    save_each_with_clips(task, inputs, naming, codec, skip_existing, source, options, makes_alpha=not mask)
 
 
 @dataclass
-class Matte(Task):
+class Matte(FrameTask):
     mask: bool
     size: int | None
     quality: int | None
@@ -88,3 +91,8 @@ class Matte(Task):
 
     def profile(self, model: Matting, data: Picture, job: FileJob) -> Profile:
         return model.profile_at(data, self.size)
+
+    def over_frames(self, model: Matting, clip: Clip) -> Clip:
+        from convolt.models.streaming import cutouts
+
+        return cutouts(clip, model, self.size, self.mask)

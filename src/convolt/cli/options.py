@@ -19,11 +19,15 @@ ModelOption = Annotated[
 ]
 FormatOption = Annotated[
     str | None,
-    typer.Option("--format", metavar="png|jpg|webp|tif", help="For results that -o does not name."),
+    typer.Option(
+        "--format", metavar="png|jpg|webp|tif|gif|mp4|...", help="For results that -o does not name."
+    ),
 ]
 QualityOption = Annotated[
     int | None,
-    typer.Option("--quality", min=1, max=100, metavar="1..100", help="Of JPEG and WebP; by default 95."),
+    typer.Option(
+        "--quality", min=1, max=100, metavar="1..100", help="Of JPEG, WebP and videos; by default 95."
+    ),
 ]
 SkipExistingOption = Annotated[
     bool, typer.Option("--skip-existing", help="Pass over inputs whose results exist.")

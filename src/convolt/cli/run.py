@@ -94,7 +94,7 @@ def _is_finite(array: NDArray[Any]) -> bool:
 
 
 def _read_array(path: Path) -> NDArray[Any]:
-    from convolt.media.video import read_array
+    from convolt.media.arrays import read_array
 
     try:
         return host_array(read_array(path)).data

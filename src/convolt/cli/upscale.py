@@ -1,4 +1,4 @@
-"""The command `convolt upscale`, which enlarges photos."""
+"""The command `convolt upscale`, which enlarges photos and videos."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convolt.batch.clip_task import FrameTask
 from convolt.batch.targets import Naming
-from convolt.batch.task import FileJob, Result, Task
-from convolt.cli.batches import photos_in, save_each
+from convolt.batch.task import FileJob, Result
+from convolt.cli.clips import CodecOption, MediaArgument, save_each_with_clips
 from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
     BatchOptions,
     FormatOption,
     ModelOption,
-    PhotosArgument,
     QualityOption,
     SkipExistingOption,
 )
@@ -25,6 +25,7 @@ from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
 
 if TYPE_CHECKING:
+    from convolt.media.clip import Clip
     from convolt.media.picture import Picture
     from convolt.models.tasks.upscaler import Upscaler
 
@@ -34,7 +35,7 @@ OutputOption = Annotated[
         "-o",
         "--output",
         metavar="OUTPUT",
-        help="A .png, .jpg, .webp or .tif file, or a folder. By default NAME-upscaled in this folder.",
+        help="A picture, an animation, a video or a folder. By default NAME-upscaled in this folder.",
     ),
 ]
 ScaleOption = Annotated[
@@ -48,26 +49,27 @@ TileOption = Annotated[
 
 @takes_option_groups
 def upscale(
-    photos: PhotosArgument,
+    inputs: MediaArgument,
     source: ModelOption,
     output: OutputOption = None,
     scale: ScaleOption = None,
     tile: TileOption = None,
     file_format: FormatOption = None,
     quality: QualityOption = None,
+    codec: CodecOption = None,
     skip_existing: SkipExistingOption = False,
     *,
     options: BatchOptions,
 ) -> None:
-    """Enlarge photos with an ESRGAN network."""
+    """Enlarge photos and videos with an ESRGAN network."""
     if scale is not None and not 0 < scale < math.inf:
         raise UsageError(f"--scale is a number above 0, not {scale:g}")
     naming = Naming(output, "-upscaled", file_format)
-    save_each(Upscale(scale, tile, quality), photos_in(photos), naming, skip_existing, source, options)
+    save_each_with_clips(Upscale(scale, tile, quality), inputs, naming, codec, skip_existing, source, options)
 
 
 @dataclass
-class Upscale(Task):
+class Upscale(FrameTask):
     scale: float | None
     tile: int | None
     quality: int | None
@@ -84,3 +86,8 @@ class Upscale(Task):
 
     def profile(self, model: Upscaler, data: Picture, job: FileJob) -> Profile:
         return model.profile_tile(data, self.tile)
+
+    def over_frames(self, model: Upscaler, clip: Clip) -> Clip:
+        from convolt.models.streaming import enlarged
+
+        return enlarged(clip, model, self.scale, self.tile)

@@ -66,7 +66,7 @@ def encode(
 ) -> None:
     """Encode pictures or a video as latents."""
     from convolt.atomic import atomic_file
-    from convolt.media.video import as_frames
+    from convolt.media.frames import as_frames
 
     if output.suffix.lower() != ".npy":
         raise UsageError(f"cannot write {output}: the name of a file of latents ends in .npy")
@@ -98,7 +98,7 @@ def decode(
     profiling: Profiling,
 ) -> None:
     """Decode latents to pictures or a video."""
-    from convolt.media.video import read_array
+    from convolt.media.arrays import read_array
 
     if not 0.01 <= rate <= 1000:
         raise UsageError(f"--fps is between 0.01 and 1000, not {rate:g}")
@@ -107,7 +107,7 @@ def decode(
     model = _load(options.model(source))
     write = _writer(output, model.decoded_shape(latents), rate)
     prepare_target(Path(output), [path])
-    with profiling.checking(model.device), closing(Display(1, "frames")) as display:
+    with profiling.checking(model.device), closing(Display(1, "frames", [path])) as display:
         write(model.decoded_frames(latents, partial(display.stepped, path)))
     show(output)
     if profiling.is_wanted:
@@ -134,21 +134,22 @@ def _load(choice: ModelChoice) -> Autoencoder:
 
 def _writer(output: str, shape: tuple[int, ...], rate: float) -> Callable[[Frames], None]:
     """Chooses a function that saves frames in `output` as they come, so that only a few are held."""
+    from convolt.media.clip_files import save_pictures
     from convolt.media.picture import Picture
-    from convolt.media.video import VIDEO_FORMATS, write_video
+    from convolt.media.video.codecs import CONTAINERS
     from convolt.media.writing import FORMATS
 
     target, suffix = Path(output), Path(output).suffix.lower()
     if is_folder_name(output):
         prepare_folder(target)
         return partial(_write_pictures, [target / f"frame-{index:05}.png" for index in range(shape[0])])
-    if suffix in VIDEO_FORMATS:
-        return lambda frames: write_video(map(Picture, frames), target, rate)
+    if suffix in CONTAINERS:
+        return lambda frames: save_pictures(map(Picture, frames), target, rate)
     if suffix == ".npy":
         return partial(_write_array, target, shape)
     if suffix in FORMATS and shape[0] == 1:
         return partial(_write_pictures, [target])
-    endings = ", ".join([*(FORMATS if shape[0] == 1 else ()), *VIDEO_FORMATS, ".npy"])
+    endings = ", ".join([*(FORMATS if shape[0] == 1 else ()), *CONTAINERS, ".npy"])
     what = "a frame" if shape[0] == 1 else f"{shape[0]} frames"
     raise UsageError(f"cannot write {what} to {target}: end the name in {endings}, or in / for a folder")
 

@@ -13,16 +13,21 @@ _COLOURS = np.array([[8, 8, 40], [72, 24, 128], [176, 48, 112], [244, 128, 48], 
 _LEVELS = 1024
 
 
-def depth_picture(nearness: NDArray[np.float32], grey: bool) -> Picture:
-    """Draws the farthest pixel darkest and the nearest brightest, in colour or in 16-bit grey."""
-    farthest, span = nearness.min(), np.ptp(nearness) or 1
+def depth_picture(
+    nearness: NDArray[np.float32], grey: bool, ends: tuple[float, float] | None = None
+) -> Picture:
+    """Draws the farthest pixel darkest and the nearest brightest, in colour or in 16-bit grey.
+
+    `ends` are the values to draw darkest and brightest, in place of the map's own least and most.
+    """
+    low, high = ends or (nearness.min(), nearness.max())
     steps, stops = np.linspace(0, 1, _LEVELS), np.linspace(0, 1, len(_COLOURS))
     palette = np.stack([np.interp(steps, stops, channel) for channel in _COLOURS.T], axis=1)
     palette = palette.round().astype(np.uint8)
     pixels = np.empty((*nearness.shape, 1 if grey else 3), np.uint16 if grey else np.uint8)
 
     def draw(band: slice) -> None:
-        fractions = (nearness[band] - farthest) / span
+        fractions = ((nearness[band] - low) / (high - low or 1)).clip(0, 1)
         if grey:
             pixels[band] = convert(fractions[..., None], np.uint16)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,8 +20,8 @@ from convolt.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from convolt.media.audio import AudioLike
+    from convolt.media.frames import FramesLike
     from convolt.media.reading import ImageLike
-    from convolt.media.video import FramesLike
 
 Progress = Callable[[int, int], object]  # told how many steps are done, and of how many
 
@@ -141,6 +141,16 @@ class Model(ABC):
         The network sees it squeezed to `size` pixels a side.
         """
         raise self._cannot("matte")
+
+    def stream(self, frames: FramesLike, **options: Any) -> Iterator[NDArray[Any]]:
+        """Gives what this model's `upscale`, `depth` or `matte` makes of each frame, with these `options`.
+
+        `frames` is any iterable of images, or the path of a video, an animation or a folder. A few frames are
+        read and computed ahead, on other threads, while the caller works on a result.
+        """
+        from convolt.models.streaming import results
+
+        return results(self, frames, options)
 
     def explain(self, image: ImageLike) -> str:
         """Returns the table of `Program.explain` for one run of the network on this image."""

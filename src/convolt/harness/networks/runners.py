@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.base import Precision
-from convolt.media.video import as_frames
+from convolt.media.frames import as_frames
 from convolt.models.loading import build_model
 from convolt.models.model import Model, ModelTarget, network_of
 from convolt.models.networks import mobile_sam

@@ -14,10 +14,10 @@ from convolt.errors import UsageError
 from convolt.formats.dtypes import F32
 from convolt.graph.tensor import Tensor
 from convolt.graph.trace import TensorType
+from convolt.media.frames import FramesLike, as_frames
 from convolt.media.picture import Picture, convert
 from convolt.media.reading import ImageLike, as_picture
 from convolt.media.tiling import Tiling
-from convolt.media.video import FramesLike, as_frames
 from convolt.models.model import Model, ModelTarget, NoRoomAtF32, Progress
 from convolt.models.tasks.frame_tiles import Floats, FrameTiles, Plane
 from convolt.models.tasks.tile_choice import first_fitting

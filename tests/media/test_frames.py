@@ -4,8 +4,11 @@ import pytest
 from PIL import Image
 
 from convolt.errors import FileError
+from convolt.media.arrays import read_array
+from convolt.media.clip_files import save_pictures
+from convolt.media.frames import as_frames
 from convolt.media.picture import Picture
-from convolt.media.video import VIDEO_FORMATS, as_frames, read_array, write_video
+from convolt.media.video.codecs import CONTAINERS
 
 COLOURS = np.array([[220, 30, 30], [30, 220, 30], [30, 30, 220], [128, 128, 128]], np.uint8)
 FRAMES = np.broadcast_to(COLOURS[:, None, None], (4, 16, 32, 3)).copy()
@@ -15,10 +18,10 @@ def read(source):
     return np.stack([picture.colour for picture in as_frames(source)]).astype(int)
 
 
-@pytest.mark.parametrize("suffix", VIDEO_FORMATS)
+@pytest.mark.parametrize("suffix", CONTAINERS)
 def test_a_video_keeps_its_frames_and_colours(tmp_path, suffix):
     path = tmp_path / f"clip{suffix}"
-    write_video(map(Picture, FRAMES), path, 29.97)
+    save_pictures(map(Picture, FRAMES), path, 29.97)
     assert np.abs(read(path) - FRAMES).max() <= 4
     with av.open(path) as video:
         lumas = [frame.to_ndarray()[0, 0] for frame in video.decode(video=0)]
@@ -28,7 +31,7 @@ def test_a_video_keeps_its_frames_and_colours(tmp_path, suffix):
 def test_a_phone_video_is_turned_upright(tmp_path):
     frame = np.zeros((16, 32, 3), np.uint8)
     frame[:, :16] = 255
-    write_video([Picture(frame)], tmp_path / "clip.mp4", 16)
+    save_pictures([Picture(frame)], tmp_path / "clip.mp4", 16)
     data = (tmp_path / "clip.mp4").read_bytes()
     identity = np.array([1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30], ">i4").tobytes()
     clockwise = np.array([0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30], ">i4").tobytes()
@@ -61,7 +64,7 @@ def test_arrays(tmp_path):
 def test_unreadable_files(tmp_path):
     with pytest.raises(FileError, match="no pictures"):
         read(tmp_path)
-    write_video(map(Picture, FRAMES), tmp_path / "clip.mp4", 16)
+    save_pictures(map(Picture, FRAMES), tmp_path / "clip.mp4", 16)
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
     (tmp_path / "short.mp4").write_bytes((tmp_path / "clip.mp4").read_bytes()[:200])
     (tmp_path / "empty.mp4").touch()
