@@ -15,6 +15,7 @@ from support.autoencoders import (
     encoded,
     latents_for,
     original_sd,
+    original_tiny,
     original_wan,
     seeded,
     state_of,
@@ -29,7 +30,7 @@ from convolt.runtime.compiled_function import Resident
 from convolt.runtime.devices import open_device
 
 LIMITS = {"f32": 1e-4, "f16": 1e-2}
-CELL = {"wan2.1": 8, "wan2.2": 16, "sd": 8, "flux": 8, "wan-flat": 1}
+CELL = {"wan2.1": 8, "wan2.2": 16, "sd": 8, "flux": 8, "wan-flat": 1, "taesd": 8, "taef1": 8}
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +64,12 @@ def assert_encodes(model, kind, frames):
 
 
 @pytest.mark.slow("gpu-wan2.1")
-@pytest.mark.parametrize("kind", ["wan2.1", "wan2.2", "sd"])
+@pytest.mark.parametrize("kind", ["wan2.1", "wan2.2", "sd", "taesd"])
 def test_matches_diffusers(folders, device, kind):
     model = convolt.load(folders / kind, device, "f32")
     # By the fourth latent frame, all that a cache holds has passed through one before.
-    assert_decodes(model, kind, latents_for(kind, 2 if kind == "sd" else 4))
-    assert_encodes(model, kind, frames_for(kind, 2 if kind == "sd" else 13))
+    assert_decodes(model, kind, latents_for(kind, 4 if "wan" in kind else 2))
+    assert_encodes(model, kind, frames_for(kind, 13 if "wan" in kind else 2))
 
 
 def test_matches_diffusers_at_f16_with_an_f16_cache(folders, device):
@@ -179,6 +180,48 @@ def test_file_forms(tmp_path, file):
     assert_encodes(model, kind, frames_for(kind, 1 if kind == "sd" else 5))
 
 
+@pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
+@pytest.mark.parametrize("half", ["encoder", "decoder"])
+def test_each_of_taesds_own_files_does_its_half(tmp_path, half, suffix):
+    path, tensors = tmp_path / f"taef1_{half}{suffix}", original_tiny("taef1", half)
+    if suffix == ".pth":
+        torch.save({name: torch.tensor(values) for name, values in tensors.items()}, path)
+    else:
+        save_file(tensors, path)
+    model = convolt.load(path, "cpu")
+    checks = [(assert_encodes, frames_for("taef1", 1)), (assert_decodes, latents_for("taef1", 1))]
+    (works, given), (refuses, other) = checks if half == "encoder" else checks[::-1]
+    works(model, "taef1", given)
+    with pytest.raises(UsageError, match=f"holds only TAESD's {half}"):
+        refuses(model, "taef1", other)
+
+
+@pytest.mark.parametrize("prefix", ["", "taesd_"])
+def test_taesds_halves_in_one_file(tmp_path, prefix):
+    tensors = {
+        f"{prefix}{half}.{name}": values
+        for half in ("encoder", "decoder")
+        for name, values in original_tiny("taesd", half).items()
+    }
+    save_file(tensors, tmp_path / "both.safetensors")
+    model = convolt.load(tmp_path / "both.safetensors", "cpu")
+    assert model.name == "TAESD"
+    assert_decodes(model, "taesd", latents_for("taesd", 1) * 4)  # far enough out to be clamped
+    assert_encodes(model, "taesd", frames_for("taesd", 1))
+
+
+def test_variants_of_taesd_that_compute_otherwise_are_refused(tmp_path):
+    seeded("taesd").save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"upsample_fn": "bilinear"}')
+    with pytest.raises(FileError, match="upsample_fn"):
+        convolt.load(tmp_path, "cpu")
+    (tmp_path / "config.json").unlink()
+    pooling = {"3.pool.0.weight": uniform(64, 16, 1, 1)}  # as in the one for FLUX.2
+    save_file(original_tiny("taesd", "decoder") | pooling, tmp_path / "pooling.safetensors")
+    with pytest.raises(FileError, match=r"3\.pool\.0\.weight"):
+        convolt.load(tmp_path / "pooling.safetensors", "cpu")
+
+
 def test_diffusers_reads_our_original_names_back():
     wan = convert_wan_vae_to_diffusers(original_wan("wan2.1"))
     sd = convert_ldm_vae_checkpoint(original_sd(), seeded("sd").config)
@@ -198,6 +241,8 @@ def test_a_pipeline_folder_gives_its_vae(tmp_path):
     [
         (lambda: original_wan("wan2.1"), "decoder.upsamples.3.time_conv.weight"),
         (lambda: original_wan("wan2.2"), "encoder.middle.1.to_qkv.weight"),
+        (lambda: state_of("taesd"), "decoder.layers.7.conv.2.weight"),
+        (lambda: original_tiny("taesd", "encoder"), "6.weight"),
         (original_sd, "decoder.up.1.block.0.nin_shortcut.weight"),
     ],
 )

@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import nmse, uniform
-from support.autoencoders import decoded, encoded, latents_for, seeded
+from support import uniform
 from support.memory import Watch
 from support.upscalers import COMPACT, cat_eye, nearest_tensors
 
@@ -84,32 +83,6 @@ def test_when_no_tile_fits_the_error_comes_first_and_gives_the_bytes(nearest, de
     assert watch.allocations == 0
     needed = int(re.search(r"needs (\d+) bytes", str(raised.value))[1])
     assert_doubles(convolt.load(nearest, device, max_memory=needed), pixels)
-
-
-@pytest.mark.parametrize("kind", ["wan2.1", "sd"])
-@pytest.mark.parametrize("method", ["decode", "encode"])
-def test_an_autoencoder_runs_in_tiles_when_whole_frames_do_not_fit(
-    kind, method, tmp_path, monkeypatch, caplog
-):
-    """44 cells come as the windows 0:28 and 16:44, which fade from 20 to 24. diffusers codes each alone."""
-    seeded(kind).save_pretrained(tmp_path)
-    given, oracle, cell = latents_for(kind, 2, 2, 44), decoded, 1
-    if method == "encode":
-        given, oracle, cell = decoded(kind, given), encoded, 8
-    watch = Watch(open_device("cpu"), monkeypatch)
-    getattr(convolt.load(tmp_path, "cpu"), method)(given)
-    assert caplog.messages == [] and watch.nbytes == 0
-
-    limit, watch.peak = int(0.9 * watch.peak), 0
-    result = getattr(convolt.load(tmp_path, "cpu", max_memory=limit), method)(given)
-    assert watch.peak <= limit
-    assert "runs in 2 tiles, which is not exact" in caplog.text
-    across = (-1, -2) if method == "decode" else (-2, -1)
-    left, right = (oracle(kind, given.take(range(at * cell, (at + 28) * cell), across[0])) for at in (0, 16))
-    result, left, right = (np.moveaxis(each, across[1], 0) for each in (result, left, right))
-    outer = 20 * 8 // cell
-    assert len(result) == 44 * 8 // cell
-    assert max(nmse(result[:outer], left[:outer]), nmse(result[-outer:], right[-outer:])) < 1e-8
 
 
 def test_an_overflow_at_f16_is_rerun_at_f32(gpu, tmp_path, caplog):

@@ -16,6 +16,7 @@ from convolt.models.networks import (
     sd_vae,
     siglip,
     srvgg,
+    taesd,
     wan_vae,
     whisper,
 )
@@ -43,6 +44,7 @@ NETWORKS: tuple[Network, ...] = (
     whisper,
     wan_vae,
     sd_vae,
+    taesd,
     depth_anything,
     mobile_sam,
     birefnet,

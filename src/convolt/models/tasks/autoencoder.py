@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
@@ -10,23 +11,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from convolt import ops
-from convolt.errors import UsageError
+from convolt.errors import OutOfMemoryError, UsageError
 from convolt.formats.dtypes import F32
 from convolt.graph.tensor import Tensor
 from convolt.graph.trace import TensorType
 from convolt.media.frames import FramesLike, as_frames
 from convolt.media.picture import Picture, convert
 from convolt.media.reading import ImageLike, as_picture
-from convolt.media.tiling import Tiling
 from convolt.models.model import Model, ModelTarget, NoRoomAtF32, Progress
-from convolt.models.tasks.frame_tiles import Floats, FrameTiles, Plane
-from convolt.models.tasks.tile_choice import first_fitting
 from convolt.models.weights import Weights
 from convolt.notices import notices
-from convolt.runtime.compiled_function import Resident
+from convolt.recent import Recent
+from convolt.runtime.compiled_function import CompiledFunction, Resident, split_arguments
 from convolt.runtime.inspection.profile import Profile
+from convolt.runtime.sizes import size_text
+from convolt.runtime.tiled.function import TiledFunction
 
 Direction = Literal["encode", "decode"]
+Floats = NDArray[np.float32]
 
 _PREFIXES = ("first_stage_model", "vae")  # of the autoencoder in a whole diffusion checkpoint
 _DISTINCT_STEPS = 3  # the cache is full by then, and all later steps are alike
@@ -92,8 +94,7 @@ class Autoencoder(Model):
             return *cache.kept, y
 
         self.space = space
-        frames, latents = Plane((1, 2), space.pixels), Plane((-2, -1), 1)
-        self._tiles = {"encode": FrameTiles(frames, latents), "decode": FrameTiles(latents, frames)}
+        self._tiled_steps: Recent[Hashable, TiledFunction] = Recent(2 * _DISTINCT_STEPS)
         super().__init__(name, step, target)
         precision = self.precision  # were `step` to hold the model, only a collection would free its memory
 
@@ -114,7 +115,7 @@ class Autoencoder(Model):
         return count, shape[-2] * space.pixels, shape[-1] * space.pixels, 3
 
     def decoded_frames(self, latents: ArrayLike, progress: Progress | None) -> Iterator[Floats]:
-        """Yields each frame when it is ready, so that a long video is held whole only if it is tiled."""
+        """Yields each frame when it is ready, so that a long video is never held whole."""
         report = progress or (lambda done, total: None)
         done, total = 0, self.decoded_shape(latents)[0]
         report(done, total)
@@ -124,68 +125,98 @@ class Autoencoder(Model):
             yield from np.clip(frames, 0, 1, out=frames)
 
     def profile_step(self, direction: Direction, source: Any) -> Profile:
-        """Profiles the run for the second latent frame if there is one, since all later runs are like it."""
+        """Profiles the run for the second latent frame if there is one, since all later runs are like it.
+
+        Where whole frames do not fit, it takes a corner of them that does.
+        """
         inputs = self.frame_groups(as_frames(source)) if direction == "encode" else self.latent_frames(source)
-        first = list(islice(inputs, _DISTINCT_STEPS))
-        tiling = self._tiling(direction, first)
-        *earlier, last = (self._tiles[direction].first_window(x, tiling) for x in first[:2])
+        first = list(islice(inputs, 2))
+        axes, cell = ((1, 2), self.space.pixels) if direction == "encode" else ((-2, -1), 1)
+        while not self._fits_whole(direction, first):
+            longer = max(axes, key=first[0].shape.__getitem__)
+            if not (half := first[0].shape[longer] // cell // 2):
+                break
+            first = [x.take(range(half * cell), longer) for x in first]
+        *earlier, last = first
         cache = self._program(earlier[0], direction, keep=True)[:-1] if earlier else ()
         return self._program.profile(last, direction, *cache)
 
     def _coded(self, direction: Direction, inputs: Iterator[Floats]) -> Iterator[Floats]:
         """Yields the result for each input, made in tiles if whole frames do not fit the device's memory."""
-        first = list(islice(inputs, _DISTINCT_STEPS))
-        tiling, inputs = self._announced_tiling(direction, first), chain(first, inputs)
-        if self.space.frames is not None:
-            yield from self._coded_clip(direction, inputs, tiling)
+        first = list(islice(inputs, 1 if self.space.frames is None else _DISTINCT_STEPS))
+        is_tiled, inputs = self._needs_tiles(direction, first), chain(first, inputs)
+        if self.space.frames is None:
+            return self._pictures(direction, inputs, is_tiled)
+        return self._clip(direction, inputs, is_tiled)
+
+    def _pictures(self, direction: Direction, inputs: Iterator[Floats], is_tiled: bool) -> Iterator[Floats]:
+        """Pictures have no cache, so after an overflow at f16 they can go on at f32."""
+        for x in inputs:
+            if not is_tiled:
+                with suppress(NoRoomAtF32):
+                    yield self._run(x, direction)
+                    continue
+            else:
+                precision, (result,) = self.precision, self._in_tiles(x, direction, [])
+                if precision == "f32" or np.isfinite(result).all():
+                    yield self._finite(result)
+                    continue
+            self._go_on_with(self._wider())
+            yield from self._coded(direction, chain([x], inputs))
             return
+
+    def _clip(self, direction: Direction, inputs: Iterator[Floats], is_tiled: bool) -> Iterator[Floats]:
+        cache: list[Any] = []
         for x in inputs:
-            try:
-                yield from self._coded_clip(direction, [x], tiling)
-            except NoRoomAtF32:
-                self._go_on_with(self._wider())
-                tiling = self._announced_tiling(direction, [x])
-                yield from self._coded_clip(direction, [x], tiling)
-
-    def _coded_clip(self, direction: Direction, clip: Iterable[Floats], tiling: Tiling) -> Iterable[Floats]:
-        if len(tiling) == 1:
-            return self._steps(direction, clip)
-        axis = self.space.step_axis if direction == "encode" else 0
-
-        def code(windows: list[Floats]) -> Floats:
-            return np.concatenate(list(self._steps(direction, windows)), axis)
-
-        return [self._tiles[direction].apply(code, list(clip), tiling)]
-
-    def _steps(self, direction: Direction, inputs: Iterable[Floats]) -> Iterator[Floats]:
-        cache: list[object] = []
-        for x in inputs:
-            if self.space.frames is None:
-                yield self._run(x, direction)
-                continue
-            cache = list(self._program(x, direction, *cache, keep=True))
+            if is_tiled:
+                cache = self._in_tiles(x, direction, cache)
+            else:
+                cache = list(self._program(x, direction, *cache, keep=True))
             yield self._finite(np.asarray(cache.pop()))
 
-    def _announced_tiling(self, direction: Direction, first: Sequence[Floats]) -> Tiling:
-        tiling = self._tiling(direction, first)
-        if len(tiling) > 1:
-            notices.warning(
-                "convolt: whole frames do not fit in memory, so %s runs in %d tiles, which is not exact",
-                self.name,
-                len(tiling),
-            )
-        return tiling
+    def _in_tiles(self, x: Floats, direction: Direction, cache: list[Any]) -> list[Any]:
+        """Runs a step with its cache on the host. It empties `cache`, so that the host does not hold two."""
+        step = self._tiled_step(self._program, split_arguments([x, direction, *cache])[0])
+        cache.insert(0, x)
+        return step(cache)
 
-    def _tiling(self, direction: Direction, first: Sequence[Floats]) -> Tiling:
-        tiles, keep = self._tiles[direction], self.space.frames is not None
+    def _tiled_step(self, program: CompiledFunction, signature: Sequence[object]) -> TiledFunction:
+        key = (program.precision, *signature)
+        with program.workspace.lock:
+            if key not in self._tiled_steps:
+                self._tiled_steps[key] = TiledFunction(program, signature)
+            return self._tiled_steps.use(key)
 
-        def prepare(tiling: Tiling, whole: bool) -> None:
-            cache: list[Resident] = []
+    def _fits_whole(self, direction: Direction, first: Sequence[Floats]) -> bool:
+        cache: list[Resident] = []
+        try:
             for x in first:
-                window = TensorType(tiles.first_window(x, tiling).shape, F32)
-                cache = self._program.prepare([window, direction, *cache], keep, whole)[:-1]
+                signature = [TensorType(x.shape, F32), direction, *cache]
+                cache = self._program.prepare(signature, self.space.frames is not None, whole=True)[:-1]
+        except OutOfMemoryError:
+            return False
+        return True
 
-        return first_fitting(tiles.tilings(first[0]), prepare)
+    def _needs_tiles(self, direction: Direction, first: Sequence[Floats]) -> bool:
+        """Gives notice if so. Where not even tiles fit, it raises `OutOfMemoryError` before any work."""
+        if self._fits_whole(direction, first):
+            return False
+        program = self._program
+        steps: list[TiledFunction] = []
+        for x in first:
+            cache = steps[-1].result_types[:-1] if steps else []
+            steps.append(self._tiled_step(program, [TensorType(x.shape, F32), direction, *cache]))
+        with program.workspace.lock:
+            program.workspace.require(max((step.footprint for step in steps), key=lambda each: each.nbytes))
+        largest = max(steps, key=lambda step: step.host_bytes)
+        largest.require_room_on_host()
+        notices.warning(
+            "convolt: whole frames do not fit in memory, so %s runs in tiles, which is slower, with %s %s",
+            self.name,
+            size_text(largest.host_bytes),
+            "in temporary files" if largest.uses_files else "more on the host",
+        )
+        return True
 
     def frame_groups(self, pictures: Iterator[Picture]) -> Iterator[Floats]:
         """Yields each latent frame's frames: the first alone, and the very last repeated to fill a group."""
