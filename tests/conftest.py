@@ -29,3 +29,13 @@ def gpu():
 @pytest.fixture(scope="session", params=["cpu", "gpu"])
 def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    """An empty stand-in for the hub, and empty caches, for this process and those that it starts."""
+    from support.hub import serving
+
+    with serving(tmp_path_factory.mktemp("hub"), tmp_path_factory.mktemp("cache")) as hub:
+        hub.serve_this_process(monkeypatch)
+        yield hub

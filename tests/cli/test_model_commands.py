@@ -1,9 +1,3 @@
-import os
-import socket
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import imagecodecs
@@ -14,7 +8,6 @@ from safetensors.numpy import save_file
 from support.commands import run_command
 from support.upscalers import CAT, COMPACT, cat_eye, nearest_tensors, run_ncnn
 
-import convolt
 from convolt.cli import progress
 from convolt.cli.terminal import printable
 
@@ -32,33 +25,6 @@ def run(monkeypatch, capsys, tmp_path):
     return run
 
 
-@pytest.fixture
-def hub():
-    """A stand-in for the hub on this machine, which counts requests and answers all with one status."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            server.requests += 1
-            self.send_response(server.status)
-            self.send_header("X-Error-Code", server.error_code)
-            self.end_headers()
-
-        do_GET = do_HEAD
-
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.requests, server.status, server.error_code = 0, 404, "RepoNotFound"
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-def classify_through(port, **environment):
-    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"}
-    command = [sys.executable, "-m", "convolt", "classify", CAT, "-b", "cpu"]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
-
-
 def test_classify_prints_labels_and_says_what_ran(run):
     status, out, err = run("classify", CAT, "eye.png", "--top", 2, "--profile")
     lines = out.splitlines()
@@ -67,39 +33,6 @@ def test_classify_prints_labels_and_says_what_ran(run):
     assert err.startswith("convolt: ResNet-50 on cpu (")
     assert ") at f32\n" in err
     assert "0 fallbacks" in err
-
-
-def test_a_cached_model_needs_no_hub(hub):
-    convolt.load("microsoft/resnet-50", "cpu")
-    assert "Egyptian cat" in classify_through(hub.server_port).stdout
-    assert hub.requests == 0
-
-
-@pytest.mark.slow(but="404")
-@pytest.mark.parametrize(
-    ("status", "error_code", "offline", "message"),
-    [
-        (404, "RepoNotFound", "0", "neither a folder nor a model"),
-        (403, "GatedRepo", "0", "is gated"),
-        (403, "", "0", "cannot be fetched from the hub"),
-        (200, "", "1", "cannot be fetched from the hub"),
-    ],
-)
-def test_a_hub_that_gives_nothing_is_one_line(hub, status, error_code, offline, message, tmp_path):
-    hub.status, hub.error_code = status, error_code
-    result = classify_through(
-        hub.server_port, HF_HOME=str(tmp_path), HF_HUB_CACHE=str(tmp_path), HF_HUB_OFFLINE=offline
-    )
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
-    assert message in result.stderr
-
-
-def test_an_unreachable_hub_is_one_line(tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        result = classify_through(deaf.getsockname()[1], HF_HOME=str(tmp_path), HF_HUB_CACHE=str(tmp_path))
-    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
-    assert "is not cached, and cannot be fetched from the hub" in result.stderr
 
 
 def test_upscale_saves_ncnns_picture(run):

@@ -1,6 +1,6 @@
 """A folder that holds every file that the examples name.
 
-Weights are cut down and seeded. A folder named as a hub id stands in for it; other ids come from the hub.
+Weights are cut down and seeded. A folder or file with a name on the hub stands in for it; other ids come from the hub.
 """
 
 import json
@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.numpy import save_file
-from safetensors.torch import save_file as save_tensors
-from support import ROOT, autoencoders, dense, embedders, uniform, upscalers
+from support import ROOT, autoencoders, dense, embedders, uniform
+from support.default_models import rrdb_state, save_default
 from support.folders import make_photos
 
-from convolt.harness.networks.references.birefnet_oracle import seeded_birefnet
+from convolt.models import defaults
 
 CASE = "CONV_2D(ne_input=[19,19,8,1],ne_kernel=[3,3,8,16],type_kernel=f16)"
 
@@ -56,22 +56,14 @@ def _logs(folder):
 
 
 def _weights(folder):
-    param = upscalers.seeded_rrdb(folder / "x4.param")
-    tensors = upscalers.named_tensors(param, upscalers.rrdb_layer_names(1, 2, "basicsr"))
-    state = {name: torch.tensor(values) for name, values in tensors.items()}
-    torch.save({"params_ema": state}, folder / "RealESRGAN_x4plus.pth")
+    for default in set(defaults.DEFAULTS) - {defaults.CLASSIFY}:
+        save_default(default, folder)
+    torch.save({"params_ema": rrdb_state(folder)}, folder / "RealESRGAN_x4plus.pth")
 
     embedders.save_mmproj(folder / "mmproj-model-f16.gguf", *embedders.gemma3(), "F16")
     save_file(autoencoders.state_of("wan2.1"), folder / "wan_2.1_vae.safetensors")
 
-    depth = folder / "depth-anything/Depth-Anything-V2-Small-hf"
-    dense.save_depth_anything(depth)
+    depth = folder / defaults.DEPTH.source
     dense.depth_anything_gguf(depth, folder / "Depth-Anything-V2-Small-F16.gguf", "whcn", np.float16)
 
-    sam = dense.small_sam(1024)
-    torch.save(sam.state_dict(), folder / "mobile_sam.pt")
-    dense.sam_gguf(sam, folder / "MobileSAM-F16.gguf", "whcn", np.float16)
-
-    sizes = {"embed_dim": 16, "depths": [2, 2, 2, 2], "num_heads": [1, 2, 4, 8], "dec_channels_inter": 8}
-    (matte := folder / "ZhengPeng7/BiRefNet_lite").mkdir(parents=True)
-    save_tensors(seeded_birefnet(**sizes, window_size=7)[1], matte / "model.safetensors")
+    torch.save(dense.small_sam(1024).state_dict(), folder / "mobile_sam.pt")

@@ -12,9 +12,12 @@ import pytest
 import typer
 from docs.pages import PAGES, blocks, commands
 from docs.stock import stock
+from PIL import Image
 from support import ROOT
+from support.default_models import save_default
 
 from convolt.cli.main import app
+from convolt.models import defaults
 
 SMALLEST = r"-p '\[19,19,4,16\].*f16'"  # of the CONV_2D benchmarks
 
@@ -74,6 +77,10 @@ def commands_of(page):
 def stocked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
     stock(folder)
+    return with_programs(folder)
+
+
+def with_programs(folder):
     (folder / "bin").mkdir()
     for name, arguments in PROGRAMS.items():
         (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
@@ -110,6 +117,20 @@ def test_the_examples_run(page, shell):
     for command in commands_of(page):
         if command not in NOT_RUN:
             shell(f"{command} {ADDED.get(command, '')}")
+
+
+def test_the_first_screen_runs_with_only_a_checkout_and_the_hub(hub, tmp_path):
+    """The caches are empty. The hub is a stand-in, with cut-down weights under the defaults' names."""
+    for default in defaults.CLASSIFY, defaults.UPSCALE:
+        save_default(default, hub.root)
+    shutil.copytree(ROOT / "examples", with_programs(tmp_path) / "examples")
+    for command in commands(texts("README.md", "sh")[0]):
+        if command not in NOT_RUN:
+            done = subprocess.run(["sh", "-c", command], cwd=tmp_path, capture_output=True, text=True)
+            assert done.returncode == 0, f"{command}\n{done.stderr[-2000:]}"
+    assert hub.downloads() == sorted([*defaults.CLASSIFY.files, "RealESRGAN_x4plus.safetensors"])
+    with Image.open(tmp_path / "examples/cat.png") as cat, Image.open(tmp_path / "big.png") as big:
+        assert big.size == (4 * cat.width, 4 * cat.height)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -5,9 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save, save_file
+from support import autoencoders
 from support.upscalers import COMPACT, cat_eye, named_tensors, nearest_tensors, rrdb_layer_names, seeded_rrdb
 
 import convolt
@@ -62,6 +64,38 @@ def test_the_averaged_copy_of_a_training_checkpoint_is_taken(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: {"state_dict": {f"model.{name}": state[name] for name in state}},  # Lightning
+        lambda state: {"state_dict": {f"generator.{name}": state[name] for name in state}},  # MMagic
+        lambda state: {f"_orig_mod.module.{name}": state[name] for name in state},
+        lambda state: {"netG": state, "netD": {"body.0.weight": torch.ones(1)}},
+        lambda state: {"params-ema": state},
+    ],
+)
+def test_a_network_is_found_in_the_wrappers_of_training_code(wrap, tmp_path):
+    state = {name: torch.tensor(values) for name, values in nearest_tensors(3).items()}
+    torch.save(wrap(state), tmp_path / "model_best.pth.tar")
+    assert convolt.load(tmp_path, "cpu").name == "SRVGG x3"
+
+
+@pytest.mark.parametrize(
+    "name", ["ae.sft", "ae.safetensor", "ae.SAFETENSORS", "ae.pt", "ae.bin", "ae", "ae.1"]
+)
+def test_a_safetensors_file_loads_under_any_name(name, tmp_path):
+    save_file(autoencoders.state_of("sd"), tmp_path / name)
+    latents = autoencoders.latents_for("sd", 1)
+    result = convolt.load(tmp_path if name == "ae.sft" else tmp_path / name, "cpu").decode(latents)
+    np.testing.assert_allclose(result, autoencoders.decoded("sd", latents), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["x3.pkl", "x3.model", "x3.safetensors", "x3.pth.download"])
+def test_a_pytorch_file_loads_under_any_name(name, tmp_path):
+    torch.save({name: torch.tensor(values) for name, values in nearest_tensors(3).items()}, tmp_path / name)
+    assert convolt.load(tmp_path / name, "cpu").name == "SRVGG x3"
+
+
+@pytest.mark.parametrize(
     ("name", "value", "message"),
     [
         ("body.0.rdb2.conv3.bias", None, "is missing"),
@@ -90,9 +124,9 @@ def test_an_unknown_network_is_refused_by_name(tmp_path):
         ("a.safetensors", save(nearest_tensors(2))[:-1], "ends before tensor 'body.2.weight' does"),
         ("a.safetensors", save(nearest_tensors(2))[:40], "ends inside its header"),
         ("a.safetensors", b"", "not a safetensors file"),
-        ("a.safetensors", b"<!DOCTYPE html><html>Sign in</html>", "not a safetensors file"),
+        ("a.safetensors", b"<!DOCTYPE html><html>Sign in</html>", "is a web page"),
         ("a.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        ("a.txt", b"notes", "those end in .safetensors"),
+        ("a.txt", b"notes", "not a weight file that convolt reads"),
         ("a.bin", b"PK", "needs a.param beside it"),
         ("a.param", b"7767517\n", "needs a.bin beside it"),
     ],

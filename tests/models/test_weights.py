@@ -62,7 +62,8 @@ def test_the_network_is_found_in_a_training_checkpoint(tmp_path, zipped, nest):
     extras = {"step": torch.tensor(3), "best": np.float64(0.5), "options": argparse.Namespace(rate=[1])}
     worse = {"params": {"plain": torch.zeros(6, 50)}} if nest == "params_ema" else {}
     wrapped = {f"module.{name}": tensor for name, tensor in state().items()}
-    assert_holds(Weights.read(saved(tmp_path / "a.pth", extras | worse | {nest: wrapped}, zipped)), state())
+    *_, inner = Weights.read(saved(tmp_path / "a.pth", extras | worse | {nest: wrapped}, zipped)).unwrapped()
+    assert_holds(inner, state())
 
 
 @both_pickles
@@ -122,19 +123,6 @@ def test_only_the_shards_in_use_are_needed(tmp_path):
     assert weights.array("a", [100]).any()
     with pytest.raises(convolt.FileError, match="is missing, and tensor 'b' is in it"):
         weights.array("b", [100])
-
-
-@pytest.mark.parametrize(("first", "fetched"), [("model.vision_tower.weight", 1), ("encoder.weight", 2)])
-def test_a_language_models_shards_stay_on_the_hub(tmp_path, monkeypatch, first, fetched):
-    def hub_file(repository, name):
-        asked.append(name)
-        return tmp_path / name if (tmp_path / name).exists() else None
-
-    asked, tensors = [], {first: torch.randn(100), "text.weight": torch.randn(100)}
-    save_torch_state_dict(tensors, tmp_path, max_shard_size=400)
-    monkeypatch.setattr("convolt.models.locating._hub_file", hub_file)
-    assert Weights.read(locate("owner/name")).array(first, [100]).any()
-    assert sum("-of-" in name for name in asked) == fetched
 
 
 def test_an_index_may_not_point_out_of_its_folder(tmp_path):

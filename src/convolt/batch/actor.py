@@ -14,9 +14,9 @@ from typing import NamedTuple
 from convolt.batch.task import FileJob, ModelChoice, Task, as_error
 from convolt.batch.workers import Computed, DeviceWorker, Extras, real_gpus
 from convolt.errors import DeviceError, Error, FileError
-from convolt.formats.shards import INDEX_SUFFIX
-from convolt.formats.weight_files import whole_of
-from convolt.models.locating import SETTINGS_FILES, locate, needed_shards
+from convolt.formats.weight_files import is_index, whole_of
+from convolt.models.candidates import SETTINGS_FILES, needed_shards
+from convolt.models.locating import locate
 
 
 class PackedModel(NamedTuple):
@@ -28,7 +28,7 @@ def pack(source: str) -> PackedModel:
     """Reads a model's weight file and the files beside it that loading needs, to send them to workers."""
     weights = whole_of(locate(source))
     names = [weights.name, *SETTINGS_FILES]
-    if weights.name.endswith(INDEX_SUFFIX):
+    if is_index(weights.name):
         names += needed_shards(weights)
     if weights.suffix.lower() in (".param", ".bin"):
         names += [weights.stem + suffix for suffix in (".param", ".bin", ".PARAM", ".BIN")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from typing import NamedTuple
 from convolt.batch.inputs import Input
 from convolt.batch.task import FileJob
 from convolt.errors import FileError, UsageError
+
+_FILE_TYPE = re.compile(
+    r"\.([a-z]{2}|[a-z][a-z0-9]{2,4})$", re.IGNORECASE
+)  # ".mp4", but not ".x4" or ".2024"
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,8 @@ def _lies_among_results(file: Input, target: Path, naming: Naming) -> bool:
 
 
 def is_folder_name(output: str) -> bool:
-    return output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112 (Path's can raise)
+    """Says whether an output is a folder: one that exists, or any name that does not end like a file's."""
+    return os.path.isdir(output) or bool(output and not _FILE_TYPE.search(output))  # noqa: PTH112
 
 
 def prepare_target(target: Path, sources: Sequence[Path]) -> None:

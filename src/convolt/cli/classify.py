@@ -16,6 +16,7 @@ from convolt.cli.options import (
     ModelOption,
     PhotosArgument,
 )
+from convolt.models import defaults
 from convolt.models.model import Model, Prediction, Progress
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _FEWEST_BATCHES = 2  # so that padding the last one wastes little
 @takes_option_groups
 def classify(
     photos: PhotosArgument,
-    source: ModelOption = "microsoft/resnet-50",
+    source: ModelOption = defaults.CLASSIFY.source,
     top: Annotated[int, typer.Option("--top", min=1, metavar="N", help="How many labels to print.")] = 5,
     *,
     options: BatchOptions,

@@ -18,6 +18,7 @@ from convolt.cli.options import (
     QualityOption,
     SkipExistingOption,
 )
+from convolt.models import defaults
 from convolt.models.model import Model, Progress
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ GreyOption = Annotated[bool, typer.Option("--grey", help="Grey instead of colour
 @takes_option_groups
 def depth(
     inputs: MediaArgument,
-    source: ModelOption = "depth-anything/Depth-Anything-V2-Small-hf",
+    source: ModelOption = defaults.DEPTH.source,
     output: OutputOption = None,
     file_format: FormatOption = None,
     grey: GreyOption = False,

@@ -15,10 +15,11 @@ from convolt.batch.task import FileJob, ModelChoice, ResizingTask, Result
 from convolt.cli.batches import inputs_in, photos_in, save_each
 from convolt.cli.option_groups import takes_option_groups
 from convolt.cli.options import (
+    MODEL_HELP,
     BatchOptions,
-    ModelOption,
     SkipExistingOption,
 )
+from convolt.models import defaults
 from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
 
@@ -31,6 +32,16 @@ _SOUND_SUFFIX = re.compile(
 
 InputsArgument = Annotated[
     list[str], typer.Argument(metavar="INPUT...", help="Pictures or audio: files, folders or patterns.")
+]
+EncoderOption = Annotated[
+    str | None,
+    typer.Option(
+        "-m",
+        "--model",
+        metavar="MODEL",
+        help=f"{MODEL_HELP} By default {defaults.EMBED_PICTURES.source}, "
+        f"or {defaults.EMBED_SOUNDS.source} if all inputs are sounds.",
+    ),
 ]
 OutputOption = Annotated[
     str | None,
@@ -52,7 +63,7 @@ ShortContextOption = Annotated[
 @takes_option_groups
 def embed(
     inputs: InputsArgument,
-    source: ModelOption,
+    source: EncoderOption = None,
     output: OutputOption = None,
     no_projector: NoProjectorOption = False,
     short_context: ShortContextOption = False,
@@ -63,6 +74,9 @@ def embed(
     """Save the tokens that an encoder makes of each picture or sound."""
     naming = Naming(output, "-tokens", default="npy", pictures=False, arrays=True)
     task = Embed(not no_projector, short_context)
+    if source is None:
+        are_sounds = all(_is_sound_name(file.path) for file in _pictures_and_sounds(inputs))
+        source = (defaults.EMBED_SOUNDS if are_sounds else defaults.EMBED_PICTURES).source
     save_each(task, _inputs_for(options.model(source), inputs), naming, skip_existing, source, options)
 
 
@@ -110,16 +124,20 @@ class Embed(ResizingTask):
 
 def _inputs_for(choice: ModelChoice, arguments: list[str]) -> list[Input]:
     """Finds the inputs. Only if folders hold both pictures and sounds is the model loaded, to choose."""
-    from convolt.media.reading import is_picture_name
     from convolt.models.tasks.embedders import AudioEmbedder
+
+    kinds = {_is_sound_name(file.path) for file in _pictures_and_sounds(arguments) if not file.is_named}
+    takes_sounds = isinstance(choice.on("cpu").load(), AudioEmbedder) if len(kinds) > 1 else any(kinds)
+    return inputs_in(arguments, _is_sound_name, "sounds") if takes_sounds else photos_in(arguments)
+
+
+def _pictures_and_sounds(arguments: list[str]) -> list[Input]:
+    from convolt.media.reading import is_picture_name
 
     def is_either(path: Path) -> bool:
         return is_picture_name(path) or _is_sound_name(path)
 
-    found = find_inputs(arguments, is_either, "pictures or sounds").inputs
-    kinds = {_is_sound_name(file.path) for file in found if not file.is_named}
-    takes_sounds = isinstance(choice.on("cpu").load(), AudioEmbedder) if len(kinds) > 1 else any(kinds)
-    return inputs_in(arguments, _is_sound_name, "sounds") if takes_sounds else photos_in(arguments)
+    return find_inputs(arguments, is_either, "pictures or sounds").inputs
 
 
 def _is_sound_name(path: Path) -> bool:

@@ -20,6 +20,7 @@ from convolt.cli.options import (
     SkipExistingOption,
 )
 from convolt.errors import UsageError
+from convolt.models import defaults
 from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
 
@@ -49,7 +50,7 @@ MaskOption = Annotated[bool, typer.Option("--mask", help="Save only the alpha, a
 @takes_option_groups
 def matte(
     inputs: MediaArgument,
-    source: ModelOption,
+    source: ModelOption = defaults.MATTE.source,
     output: OutputOption = None,
     mask: MaskOption = False,
     size: SizeOption = None,

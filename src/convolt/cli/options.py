@@ -14,9 +14,8 @@ from convolt.cli.profiling import Profiling
 PhotosArgument = Annotated[
     list[str], typer.Argument(metavar="PHOTO...", help="Picture files, folders, or patterns like '**/*.jpg'.")
 ]
-ModelOption = Annotated[
-    str, typer.Option("-m", "--model", metavar="MODEL", help="A hub id, a folder or a weight file.")
-]
+MODEL_HELP = "A weight file, a folder, or on the hub OWNER/NAME, OWNER/NAME/FILE or an address."
+ModelOption = Annotated[str, typer.Option("-m", "--model", metavar="MODEL", help=MODEL_HELP)]
 FormatOption = Annotated[
     str | None,
     typer.Option(

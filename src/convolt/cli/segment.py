@@ -20,6 +20,7 @@ from convolt.cli.options import (
     SkipExistingOption,
 )
 from convolt.errors import UsageError
+from convolt.models import defaults
 from convolt.models.model import Model, Progress
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ OutputOption = Annotated[
 @takes_option_groups
 def segment(
     photos: PhotosArgument,
-    source: ModelOption,
+    source: ModelOption = defaults.SEGMENT.source,
     point: PointOption = None,
     exclude: ExcludeOption = None,
     box: BoxOption = None,

@@ -21,6 +21,7 @@ from convolt.cli.options import (
     SkipExistingOption,
 )
 from convolt.errors import UsageError
+from convolt.models import defaults
 from convolt.models.model import Model, Progress
 from convolt.runtime.inspection.profile import Profile
 
@@ -50,7 +51,7 @@ TileOption = Annotated[
 @takes_option_groups
 def upscale(
     inputs: MediaArgument,
-    source: ModelOption,
+    source: ModelOption = defaults.UPSCALE.source,
     output: OutputOption = None,
     scale: ScaleOption = None,
     tile: TileOption = None,

@@ -25,6 +25,7 @@ from convolt.cli.profiling import Profiling
 from convolt.cli.progress import Display
 from convolt.cli.terminal import notify, show
 from convolt.errors import UsageError
+from convolt.models import defaults
 
 if TYPE_CHECKING:
     from convolt.models.tasks.autoencoder import Autoencoder
@@ -59,8 +60,9 @@ RateOption = Annotated[float, typer.Option("--fps", metavar="N", help="A video's
 @takes_option_groups
 def encode(
     arguments: FramesArgument,
-    source: ModelOption,
     output: LatentsOutput,
+    source: ModelOption = defaults.VAE.source,
+    *,
     options: DeviceOptions,
     profiling: Profiling,
 ) -> None:
@@ -90,8 +92,8 @@ def encode(
 @takes_option_groups
 def decode(
     path: LatentsArgument,
-    source: ModelOption,
     output: FramesOutput,
+    source: ModelOption = defaults.VAE.source,
     rate: RateOption = 16,
     *,
     options: DeviceOptions,

@@ -11,8 +11,6 @@ from convolt.formats.checkpoint import Checkpoint, StoredTensor
 from convolt.formats.json_file import read_json
 from convolt.input_limits import NAME_LENGTH, TENSORS
 
-INDEX_SUFFIX = ".index.json"
-
 
 def shard_names(index: Path) -> dict[str, str]:
     """Reads an index, and gives the name of the file that holds each tensor."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from convolt.errors import FileError, UsageError
 from convolt.models.model import Model, ModelTarget
@@ -12,6 +14,10 @@ from convolt.runtime.program import Program, precision_named, saved_program
 from convolt.runtime.program_file import holds_program, read_program
 from convolt.runtime.sizes import memory_limit
 
+if TYPE_CHECKING:
+    from convolt.models.networks import Network
+    from convolt.models.weights import Weights
+
 
 def load(
     source: str | os.PathLike[str],
@@ -19,7 +25,7 @@ def load(
     precision: str | None = None,
     max_memory: int | str | None = None,
 ) -> Model | Program:
-    """Loads a Hugging Face hub id, a folder or a weight file, and detects the network.
+    """Loads a folder, a weight file, or an id or address on the Hugging Face hub, and detects the network.
 
     Without a `precision`, it runs at f16 on a device with matrix units and at f32 on any other.
     A file from `Program.save` gives a `Program`, by default at the precision that it was saved with.
@@ -53,8 +59,24 @@ def build_model(source: str | os.PathLike[str], target: ModelTarget) -> Model:
     from convolt.models.weights import Weights
 
     weights = Weights.read(locate(source))
-    for network in NETWORKS:
-        if network.recognises(weights):
-            return network.build(weights, target)
+    if found := _recognised(weights):
+        return found[0].build(found[1], target)
     known = ", ".join(network.NAME for network in NETWORKS)
     raise FileError(f"{source} holds an unknown network ({weights.describe()}); convolt knows {known}")
+
+
+def network_name(path: Path) -> str | None:
+    """Names the network that a weight file seems to hold, from its header alone."""
+    from convolt.models.weights import Weights
+
+    with suppress(FileError):
+        if found := _recognised(Weights.read(path)):
+            return found[0].NAME
+    return None
+
+
+def _recognised(weights: Weights) -> tuple[Network, Weights] | None:
+    from convolt.models.networks import NETWORKS
+
+    pairs = ((network, inner) for inner in weights.unwrapped() for network in NETWORKS)
+    return next(((network, inner) for network, inner in pairs if network.recognises(inner)), None)

@@ -1,22 +1,18 @@
-"""Finds the weight file on disk that a hub id, a folder or a file name stands for."""
+"""Finds the weight file on disk that a name on the hub, a folder or a file name stands for."""
 
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 from convolt.errors import FileError, UsageError
-from convolt.formats.shards import INDEX_SUFFIX, shard_names
-from convolt.formats.weight_files import READERS, whole_of
+from convolt.formats.weight_files import READERS
+from convolt.models.candidates import PIPELINE_PART, weight_file_among
+from convolt.models.hub.cache import Snapshot, own_copy
+from convolt.models.hub.names import HubName, hub_name
 
-_WEIGHTS = "model.safetensors"
-_DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
-SETTINGS_FILES = ("config.json", "preprocessor_config.json")
-_VISION_PARTS = {"vision_tower", "multi_modal_projector"}
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = {*READERS, ".json", ".onnx"}
+_FILE_SUFFIXES = (*READERS, ".json", ".onnx", ".tar")
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
@@ -24,89 +20,49 @@ def locate(source: str | os.PathLike[str]) -> Path:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise UsageError(f"a model is a hub id, a folder or a file, not {source!r}")
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    name = _name_on_the_hub(source, path)
     try:
-        if path.is_dir():
-            return _in_folder(path)
-        if path.exists():
-            return path
+        weights = _on_disk(path) or (name and (_on_this_machine(name) or _fetch(name)))
     except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from error
-    if isinstance(source, str) and _HUB_ID.fullmatch(source) and path.suffix.lower() not in _FILE_SUFFIXES:
-        return _from_hub(source)
-    raise FileError(f"cannot read {path}: there is no such file or folder")
-
-
-def _in_folder(folder: Path) -> Path:
-    # Of a whole diffusers pipeline, the VAE is the part that convolt runs.
-    for name in _WEIGHTS, _DIFFUSERS_WEIGHTS, f"vae/{_DIFFUSERS_WEIGHTS}":
-        if (folder / name).exists():
-            return folder / name
-    # An ncnn pair counts once, by its .param. Hidden files include the "._" twins that macOS leaves.
-    files = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    names = sorted(
-        {whole_of(path).name for path in files if path.suffix.lower() in READERS.keys() - {".bin"}}
-        or {whole_of(path).name for path in files if path.match("*pytorch_model*.bin")}
-    )
-    if not names:
-        raise FileError(f"{folder} holds no weight file that convolt reads")
-    if len(names) > 1:
-        raise FileError(f"{folder} holds several models; name one of {', '.join(names)}")
-    return folder / names[0]
-
-
-def _from_hub(repository: str) -> Path:
-    for name in SETTINGS_FILES:
-        _hub_file(repository, name)
-    weights = _hub_file(repository, _WEIGHTS)
-    if weights is None and (weights := _hub_file(repository, _WEIGHTS + INDEX_SUFFIX)):
-        for name in needed_shards(weights):
-            _hub_file(repository, name)
-    weights = weights or _hub_file(repository, _DIFFUSERS_WEIGHTS)
-    if weights is None and _hub_file(repository, "vae/config.json"):
-        weights = _hub_file(repository, f"vae/{_DIFFUSERS_WEIGHTS}")
+        raise FileError(f"cannot read {error.filename or path}: {error.strerror}") from error
     if weights is None:
-        raise FileError(f"{repository} has no {_WEIGHTS} on the hub; download its weight file and name that")
+        raise FileError(f"cannot read {path}: there is no such file or folder")
     return weights
 
 
-def needed_shards(index: Path) -> list[str]:
-    """Names the shards to load. Those with only a vision-language model's language part are left out."""
-    files = shard_names(index)
-    vision = {file for name, file in files.items() if _VISION_PARTS.intersection(name.split("."))}
-    return sorted(vision or set(files.values()))
+def is_on_this_machine(source: str) -> bool:
+    """Says whether a model of the hub would load without the network."""
+    name = hub_name(source)
+    return bool(name and (_on_this_machine(name) or Snapshot(name).any_model()))
 
 
-def _hub_file(repository: str, name: str) -> Path | None:
-    """Fetches a file from the hub, or returns None if the repository has no such file.
-
-    Once the cache knows either way, the hub is not asked.
-    """
-    from huggingface_hub import (
-        errors,
-        get_hf_file_metadata,
-        hf_hub_download,
-        hf_hub_url,
-        try_to_load_from_cache,
-    )
-
-    try:
-        cached = try_to_load_from_cache(repository, name)
-        if cached is not None:
-            return Path(cached) if isinstance(cached, str) else None
-        # With no network this fails at once, where a download would retry for half a minute.
-        with suppress(errors.HfHubHTTPError):
-            get_hf_file_metadata(hf_hub_url(repository, name))
-        return Path(hf_hub_download(repository, name))
-    except errors.RemoteEntryNotFoundError:
+def _name_on_the_hub(source: str | os.PathLike[str], path: Path) -> HubName | None:
+    """Reads a source as a name on the hub, unless it is a path, or more likely a mistyped one."""
+    if not isinstance(source, str) or os.path.exists(path):  # noqa: PTH110 (Path's can raise)
         return None
-    except errors.GatedRepoError as error:
-        raise FileError(
-            f"{repository} is gated: accept its terms on the hub, then `hf auth login`"
-        ) from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise FileError(f"{repository} is neither a folder nor a model that the hub will show you") from error
-    except Exception as error:  # the client's HTTP library, and so its errors, change between versions
-        reason = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
-        raise FileError(
-            f"{repository} is not cached, and cannot be fetched from the hub: {reason}"
-        ) from error
+    name = hub_name(source)
+    if name is None or name.repository.lower().endswith(_FILE_SUFFIXES):
+        return None
+    return None if name.path and os.path.isdir(path.parent) else name  # noqa: PTH112
+
+
+def _on_disk(path: Path) -> Path | None:
+    if not os.path.exists(path):  # noqa: PTH110
+        return None
+    if not path.is_dir():
+        return path
+    files = [*path.iterdir(), *path.glob(f"{PIPELINE_PART}/*")]
+    return path / weight_file_among([file.relative_to(path).as_posix() for file in files], path)
+
+
+def _on_this_machine(name: HubName) -> Path | None:
+    with suppress(FileError):  # a folder of copies that holds no model yet, or several
+        if weights := _on_disk(own_copy(name)):
+            return weights
+    return Snapshot(name).whole_model()
+
+
+def _fetch(name: HubName) -> Path:
+    from convolt.models.hub.fetching import fetch  # late, as the hub's client takes 0.3 s to import
+
+    return fetch(name)

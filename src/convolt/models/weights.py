@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -19,8 +19,14 @@ from convolt.formats.weight_files import read_checkpoint
 from convolt.graph.node import Shape
 from convolt.graph.tensor import Tensor, from_file
 
-# What training code wraps a network in. Of BasicSR's two copies, the averaged one is the better.
-_WRAPPERS = ("params_ema.", "params.", "module._orig_mod.", "_orig_mod.", "module.")
+# What training code wraps a network in. Of two copies the averaged one is the better, so it comes first.
+_WRAPPERS = (
+    *("params_ema", "params-ema", "state_dict_ema", "model_ema", "generator_ema", "net_g_ema", "ema"),
+    *("params", "state_dict", "model", "net", "network", "generator", "net_g", "netG", "G"),
+    *("module", "_orig_mod"),  # from DataParallel and torch.compile
+)
+
+_MOST_WRAPPERS = 4
 
 ShapePattern = Sequence[int | None]  # None stands for any size
 _Values = NDArray[Any] | Quantized
@@ -36,9 +42,15 @@ class Weights:
 
     @classmethod
     def read(cls, path: Path) -> Weights:
-        checkpoint = read_checkpoint(path)
-        names = checkpoint.tensors
-        return cls(checkpoint, next((w for w in _WRAPPERS if any(n.startswith(w) for n in names)), ""))
+        return cls(read_checkpoint(path))
+
+    def unwrapped(self) -> Iterator[Weights]:
+        """Yields these weights, and then each set of them that lies in one of training code's wrappers."""
+        yield self
+        children = self._children()
+        for wrapper in _WRAPPERS:
+            if wrapper in children and self.prefix.count(".") < _MOST_WRAPPERS:
+                yield from self[wrapper].unwrapped()
 
     @property
     def metadata(self) -> Settings:
@@ -86,9 +98,12 @@ class Weights:
 
     def numbered(self) -> list[Weights]:
         """Lists the children 0, 1, 2 and so on, up to the first that has no tensors."""
-        children = {name.removeprefix(self.prefix).partition(".")[0] for name in self.names()}
+        children = self._children()
         length = next(index for index in count() if str(index) not in children)
         return [self[index] for index in range(length)]
+
+    def _children(self) -> set[str]:
+        return {name.removeprefix(self.prefix).partition(".")[0] for name in self.names()}
 
     def shape(self, name: str, expected: ShapePattern) -> tuple[int, ...]:
         if name not in self:

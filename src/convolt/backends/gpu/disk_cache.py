@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import threading
 from pathlib import Path
 
-import platformdirs
-
 from convolt.atomic import atomic_file
+from convolt.caches import cache_folder
 from convolt.errors import FileError
 
 MAX_BYTES = 512 * 2**20
@@ -22,8 +20,7 @@ class DiskCache:
     """Stores bytes by key. Each file starts with a hash of both, so no damaged bytes reach a driver."""
 
     def __init__(self) -> None:
-        root = os.environ.get("CONVOLT_CACHE_DIR") or platformdirs.user_cache_dir("convolt")
-        self.folder = Path(root) / "pipelines"
+        self.folder = cache_folder("pipelines")
         self._room = 0  # bytes that may be added before the folder is looked at again
         self._pruning = threading.Lock()
 

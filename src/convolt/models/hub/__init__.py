@@ -1,0 +1,1 @@
+"""Names, fetches and finds again the models on the Hugging Face hub."""
