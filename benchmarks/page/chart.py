@@ -13,6 +13,7 @@ from stored import Stored
 from page import figures
 
 _COMPARISONS = (
+    ("ggml-graphs-gpu", "ggml", "ggml's programs' graphs against ggml"),
     ("conv2d-gpu", "ggml", "CONV_2D against ggml"),
     ("conv2d-gpu", "torch", "CONV_2D against cuDNN"),
     ("random-gpu", "ggml", "Random layers against ggml"),

@@ -215,6 +215,27 @@ def _pictures(result: Stored) -> list[str]:
     return [table([_CASE._replace(title="Work"), *_compared(rows, peers, 1e3)], rows), *sizes]
 
 
+def _ggml_graphs(result: Stored) -> list[str]:
+    def first(title: str, key: str) -> Column:
+        return Column(title, lambda row: f"{row['first_seconds'][key]:.2f}")
+
+    def ahead(title: str, key: str) -> Column:
+        return Column(title, lambda row: str(figures.runs_until_ahead(row, key) or "never"))
+
+    rows, graph = result["rows"], _CASE._replace(title="Graph")
+    memory = [
+        Column("ggml reserves, MiB", lambda row: f"{row['ggml_reserved_mib']:.0f}"),
+        Column("`--max-memory`", lambda row: row["max_memory"] or "", is_text=True),
+    ]
+    firsts = [first("Cold", "cold"), first("Cached", "cached"), first("ggml", "ggml cold")]
+    firsts += [ahead("Ahead from run, cold", "cold"), ahead("Ahead from run, cached", "cached")]
+    return [
+        table([graph, *_compared(rows, {"ggml": "ggml"}, 1e3), *memory], rows),
+        "The first run of a fresh process, in seconds:",
+        table([graph, *firsts], rows),
+    ]
+
+
 _GPU_NETWORKS = _networks(
     torch_eager="eager", torch_cuda_graph="CUDA graph", torch_eager_numpy="eager, from NumPy"
 )
@@ -228,7 +249,9 @@ _BODIES: dict[str, Callable[[Stored], list[str]]] = {
     "other-networks-gpu": _GPU_NETWORKS,
     "specialisation-gpu": _specialisation,
     "startup-gpu": _startup,
+    "ggml-graphs-gpu": _ggml_graphs,
     "pictures-gpu": _pictures,
+    "calls-gpu": _against(replay="its bare replay"),
     "video-gpu": _video,
     "released-gpu": _against(released="the release"),
     "planning-host": _planning,

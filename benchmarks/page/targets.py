@@ -54,11 +54,28 @@ def _png_size(result: Stored) -> list[float | None]:
 
 def _pictures(case: str, bar: float) -> SpeedTarget:
     return SpeedTarget(f"{case}, against c786746", "pictures-gpu", _ratios("released", case), min, bar)
+
+
 def _video(work: str, part: str, peer: str, bar: float) -> SpeedTarget:
     def values(result: Stored) -> list[float | None]:
         return [figures.ratio(row, peer) for row in result["rows"] if row["part"] == part]
 
     return SpeedTarget(work, "video-gpu", values, max, bar, is_limit=True)
+
+
+def _graph(network: str, bar: float) -> SpeedTarget:
+    def values(result: Stored) -> list[float | None]:
+        return [figures.ratio(row, "ggml") for row in result["rows"] if row["network"] == network]
+
+    return SpeedTarget(f"{network} through `convolt ggml`", "ggml-graphs-gpu", values, min, bar)
+
+
+def _first_run_cost(result: Stored) -> list[float | None]:
+    return [row["first_seconds"]["cached"] - row["time_us"] / 1e6 for row in result["rows"]]
+
+
+def _over_replay(result: Stored) -> list[float | None]:
+    return [row["time_us"] / row["peers"]["replay"] for row in result["rows"]]
 
 
 def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> SpeedTarget:
@@ -73,6 +90,22 @@ _MATRIX_SHARES = _shares("flops", ("CONV_2D", "MUL_MAT", "CONV_3D"))
 _COPY_SHARES = _shares("nbytes", figures.STREAMING_OPS)
 
 TARGETS = (
+    _graph("esrgan-tile", 8),
+    _graph("sd-vae-decode", 5),
+    _graph("wan-vae-decode", 7),
+    _graph("gemma-3-tower", 2.5),
+    _graph("sd-unet", 2.5),
+    _graph("wan-dit-flash", 2),
+    _graph("wan-dit-flash, q8_0", 1.7),
+    SpeedTarget(
+        "What such a graph's first run adds, cached, worst",
+        "ggml-graphs-gpu",
+        _first_run_cost,
+        max,
+        1.5,
+        "{:.2f} s",
+        is_limit=True,
+    ),
     SpeedTarget("CONV_2D against ggml, mean", "conv2d-gpu", _ratios("ggml"), _mean, 2),
     SpeedTarget("CONV_2D against ggml, worst", "conv2d-gpu", _ratios("ggml"), min, 1.2),
     SpeedTarget("CONV_2D against cuDNN, mean", "conv2d-gpu", _ratios("torch"), _mean, 1.5),
@@ -94,6 +127,7 @@ TARGETS = (
     _pictures(pictures.ARRAYS["x4plus"], 3),
     _pictures(pictures.TO_PNG, 10),
     SpeedTarget("That file's size over c786746's", "pictures-gpu", _png_size, max, 1.15, is_limit=True),
+    SpeedTarget("The smallest call over its bare replay", "calls-gpu", _over_replay, max, 1.4, is_limit=True),
     SpeedTarget("Planning a new shape against c786746, worst", "planning-host", _ratios("released"), min, 8),
     SpeedTarget("Planning ten times the layers", "planning-depth-host", _growth, max, 12, is_limit=True),
     _video("A video's time over its slowest stage's, worst", "time", "slowest_stage", 1.3),

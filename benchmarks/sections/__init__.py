@@ -1,6 +1,17 @@
 """Lists the sections that `measure.py` can measure, in the order in which it does."""
 
-from sections import ggml_graphs, networks, pictures, planning, released, single_ops, specialisation, startup, video
+from sections import (
+    calls,
+    ggml_graphs,
+    networks,
+    pictures,
+    planning,
+    released,
+    single_ops,
+    specialisation,
+    startup,
+    video,
+)
 from sections.run import Section
 
 GPU_SECTIONS: dict[str, Section] = {
@@ -16,6 +27,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "other-networks": networks.others,
     "ggml-graphs": ggml_graphs.recorded_graphs,
     "pictures": pictures.against_release,
+    "calls": calls.smallest,
     "released": released.no_loss,
 }
 CPU_SECTIONS: dict[str, Section] = {"conv2d": single_ops.conv2d, "networks": networks.with_targets}

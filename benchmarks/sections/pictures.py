@@ -1,4 +1,4 @@
-"""Times work on still pictures as users meet it, against the release: from array to array, and file to file."""
+"""Times work on still pictures against the release, from array to array and from file to file."""
 
 from __future__ import annotations
 

@@ -14,14 +14,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from itertools import cycle, islice, pairwise
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 from PIL import Image
-from safetensors.numpy import save_file
 from stored import Row, Stored
 
 import convolt
@@ -32,6 +31,7 @@ from convolt.errors import Error
 from convolt.media.clip import Clip, Frame
 from convolt.media.clip_files import open_clip, write_clip
 from sections.run import TIMEOUT_SECONDS, Run, in_new_process
+from sections.seeded_upscalers import write_compact
 from sections.startup import PHOTO
 
 # The width and height of the input, and its number of frames.
@@ -50,25 +50,10 @@ def overlap_and_memory(run: Run, result: Stored) -> Iterator[Row]:
 
     result["versions"]["av"] = av.__version__
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        weights = _write_compact(folder / "compact.safetensors", run.small)
+        weights = Path(name, "compact.safetensors")
+        write_compact(weights.with_suffix(""), 1 if run.small else 16)
         yield from in_new_process(_timed, weights, run.device.name, [SMALL] if run.small else TIMED)
         yield _weighed(weights, run.device.name, *(SMALL if run.small else WEIGHED))
-
-
-def _write_compact(path: Path, small: bool) -> Path:
-    """Saves a 4× network of realesr-animevideov3's size, which adds faint detail as a trained one does."""
-    rng, tensors = np.random.default_rng(0), {}
-    layers = list(pairwise([3, 8, 48] if small else [3, *[64] * 17, 48]))
-    for index, (inputs, outputs) in enumerate(layers):
-        is_last = index == len(layers) - 1
-        deviation = (0.01 if is_last else 1.37) / (9 * inputs) ** 0.5
-        tensors[f"body.{2 * index}.weight"] = rng.normal(0, deviation, (outputs, inputs, 3, 3))
-        tensors[f"body.{2 * index}.bias"] = np.zeros(outputs)
-        if not is_last:
-            tensors[f"body.{2 * index + 1}.weight"] = np.full(outputs, 0.25)
-    save_file({name: tensor.astype(np.float32) for name, tensor in tensors.items()}, path)
-    return path
 
 
 def _write_source(path: Path, width: int, height: int, count: int) -> Path:

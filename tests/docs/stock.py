@@ -1,6 +1,7 @@
 """A folder that holds every file that the examples name.
 
-Weights are cut down and seeded. A folder or file with a name on the hub stands in for it; other ids come from the hub.
+Weights are cut down and seeded. A folder or file with a name on the hub stands in for it; other ids come
+from the hub.
 """
 
 import json

@@ -87,7 +87,7 @@ def _as_srgb(signals: NDArray[np.float64], colours: Colours) -> NDArray[np.float
         excess = (brightest - _KNEE) / (1 - _KNEE)
         light *= (_KNEE + (1 - _KNEE) * excess / (1 + excess)) / brightest
     light = light.clip(0, 1)
-    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    return np.asarray(np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055))
 
 
 def _light(signals: NDArray[np.float64], transfer: int) -> NDArray[np.float64]:

@@ -71,7 +71,8 @@ class _Repository:
             info = HfApi().repo_info(
                 name.repository, revision=name.revision, repo_type=name.kind, timeout=_LISTING_SECONDS
             )
-            return [file.rfilename for file in info.siblings or () if is_plain_path(file.rfilename)] or None
+            files = getattr(info, "siblings", None) or ()
+            return [file.rfilename for file in files if is_plain_path(file.rfilename)] or None
         return None
 
     def _has(self, file: str) -> bool:
