@@ -159,8 +159,9 @@ class Replay:
         tensor = self._tensors[index]
         values = _values(tensor, self._readers[index], np.roll(self._noise, seed * 7919))
         dtype = dtype_named(tensor["type"])
+        values = np.resize(values.astype(dtype.numpy or "f4", copy=False), math.prod(tensor["ne"]))
         if dtype.numpy:
-            return values.astype(dtype.numpy, copy=False)
+            return values
         packed, width = np.empty(dtype.nbytes(values.size), "u1"), tensor["ne"][0]
         rows = map(c_int64, (0, values.size // width, width))
         self._call("ggml_quantize_chunk", dtype, _span(values)[0], _span(packed)[0], *rows, None)
@@ -187,9 +188,9 @@ def _first_readers(tensors):
 
 
 def _values(tensor, reader, noise):
-    """Weights are scaled for what reads them, so that activations keep an ordinary size."""
+    """Gives values to repeat. Weights are scaled for their reader, so that activations keep their size."""
     count, (op, _, operand) = math.prod(tensor["ne"]), reader
-    x = np.resize(noise[:count], count)
+    x = noise[:count]
     if tensor["type"] == "i32":
         return (np.abs(x) * 8).astype("i4") % 32
     if tensor["role"] == "input":

@@ -52,6 +52,16 @@ install_ffmpeg() {
   if from_conda_forge ffmpeg 'ffmpeg=*=gpl*'; then export CONVOLT_FFMPEG="$root/.tools/ffmpeg/bin"; else from_debian ffmpeg || true; fi
 }
 
+# timm and spandrel need torchvision, which breaks transformers beside the CPU build of PyTorch.
+# So they get a folder of their own, and tests/support/oracles.py runs them in a process of their own.
+install_oracles() {
+  local folder="$root/.tools/oracles" wanted="torchvision==0.28.0 timm==1.0.32 spandrel==0.4.2 einops"
+  export CONVOLT_ORACLES=$folder
+  [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ] || return 0
+  pip install --quiet --no-deps --no-compile --upgrade --target "$folder" $wanted >&2
+  echo "$wanted" >"$folder/installed"
+}
+
 # whisper.cpp has an older ggml, which the plugin must serve too. flite speaks for it. Tests skip without them.
 install_whisper() {
   [ -z "${CONVOLT_WHISPER:-}" ] || return 0

@@ -1,6 +1,7 @@
 """Devices for the tests. With CONVOLT_REQUIRE_GPU set, as in CI, a missing Vulkan device is a failure."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,10 @@ import convolt
 pytest_plugins = ["support.sampling"]
 
 os.environ["CONVOLT_TUNING"] = "off"  # a developer's own tuning must not choose the kernels under test
+
+# A shell ignores Ctrl-C for a job in the background, and the programs under test would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

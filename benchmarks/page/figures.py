@@ -46,7 +46,7 @@ def share(result: Stored, row: Row, amount: str) -> float | None:
 
 def runs_until_ahead(row: Row, start: str) -> int | None:
     """Returns the first run after which a recorded graph has taken less time in all than it has with ggml."""
-    behind = row["first_seconds"][start] - row["first_seconds"]["ggml cold"]
+    behind = row["first_seconds"][start] - row["peers"]["ggml"] / 1e6
     gain = (row["peers"]["ggml"] - row["time_us"]) / 1e6
     return 1 if behind < 0 else 2 + int(behind / gain) if gain > 0 else None
 

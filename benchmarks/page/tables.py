@@ -227,7 +227,7 @@ def _ggml_graphs(result: Stored) -> list[str]:
         Column("ggml reserves, MiB", lambda row: f"{row['ggml_reserved_mib']:.0f}"),
         Column("`--max-memory`", lambda row: row["max_memory"] or "", is_text=True),
     ]
-    firsts = [first("Cold", "cold"), first("Cached", "cached"), first("ggml", "ggml cold")]
+    firsts = [first("Cold", "cold"), first("Cached", "cached")]
     firsts += [ahead("Ahead from run, cold", "cold"), ahead("Ahead from run, cached", "cached")]
     return [
         table([graph, *_compared(rows, {"ggml": "ggml"}, 1e3), *memory], rows),

@@ -66,7 +66,7 @@ class Replaying:
             "--runs",
             str(work.runs),
         ]
-        with only_cache(self._folder / "cache"):
+        with contextlib.nullcontext() if side == "ggml" else only_cache(self._folder / "cache"):
             self.process = subprocess.Popen(
                 [*command, "--save", str(self._results), "--wait"],
                 stdin=subprocess.PIPE,
@@ -107,15 +107,13 @@ def recorded_graphs(run: Run, result: Stored) -> Iterator[Row]:
         loading = {(*each, side): start(*each, side) for each in forms for side in ("ggml", "cold")}
         for replaying in loading.values():
             replaying.wait_until_loaded()
-        earlier = {key: replaying.measure() for key, replaying in loading.items()}
-        for work, form in forms:
-            cached = start(
-                work, form, "cached"
-            ).measure()  # a fresh process, which computes once it has loaded
-            best = min(
-                (earlier[work, other, "ggml"] for other in work.forms), key=lambda each: each["steady_ms"]
-            )
-            yield _row(work, form, cached, earlier[work, form, "cold"], earlier[work, form, "ggml"], best)
+        for work in works:
+            theirs = {form: loading[work, form, "ggml"].measure() for form in work.forms}
+            best = min(theirs.values(), key=lambda each: each["steady_ms"])
+            for form in work.forms:
+                cold = loading[work, form, "cold"].measure()
+                cached = start(work, form, "cached").measure()  # it computes as soon as it has loaded
+                yield _row(work, form, cached, cold, theirs[form], best)
 
 
 def _row(
@@ -141,7 +139,7 @@ def _row(
         "time_us": 1e3 * ours["steady_ms"],
         "peers": {"ggml": 1e3 * best["steady_ms"]},
         "ratios": {"ggml": best["steady_ms"] / ours["steady_ms"]},
-        "first_seconds": {"cold": cold["first_s"], "cached": ours["first_s"], "ggml cold": best["first_s"]},
+        "first_seconds": {"cold": cold["first_s"], "cached": ours["first_s"]},
         "planning_seconds": ours["planning_seconds"],
         "ggml_reserved_mib": best["reserved_mib"],
         "max_memory": work.max_memory,

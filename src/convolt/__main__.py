@@ -8,6 +8,7 @@ import threading
 from collections.abc import Sequence
 
 _MODEL_COMMANDS = ("classify", "upscale", "embed", "depth", "segment", "matte", "vae", "run")
+_SWITCH_SECONDS = 0.0005
 
 
 def main() -> None:
@@ -18,6 +19,8 @@ def main() -> None:
         # A driver takes as long to start as the imports do. An exit waits for it, as this is no daemon.
         threading.Thread(target=start_drivers, name="convolt-start").start()
 
+    # A thread that returns from a file or a driver waits this long for Python's lock, by default 5 ms.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.disable()  # imports make many objects and no garbage
     from convolt.cli.main import app_for
     from convolt.cli.main import main as run_command

@@ -90,8 +90,11 @@ def test_a_terminal_shows_a_downloads_progress(run, hub):
 
 
 @pytest.mark.parametrize(("default", "command"), [(defaults.UPSCALE, "upscale"), (defaults.DEPTH, "depth")])
-def test_offline_the_error_says_what_to_download_and_where_to_put_it(run, hub, default, command, monkeypatch):
+def test_offline_the_error_says_what_to_download_and_where_to_put_it(
+    run, hub, default, command, monkeypatch, capsys
+):
     save_default(default, hub.root)
+    capsys.readouterr()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     status, _, err = run(f"{command} a.png -b cpu")
     assert (status, err.count("\n")) == (1, 1)

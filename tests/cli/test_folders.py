@@ -109,7 +109,7 @@ def test_a_file_given_twice_is_done_once(upscale):
 
 def test_a_pattern_that_matches_nothing_stops_all(upscale):
     make_photos("a.png")
-    assert upscale("a.png", "*.jpg") == (1, [], "convolt: *.jpg matches no pictures\n")
+    assert upscale("a.png", "*.jpg") == (1, [], "convolt: *.jpg matches no pictures or videos\n")
 
 
 def test_a_rerun_does_only_what_is_left_and_then_needs_no_model(upscale):
@@ -406,7 +406,7 @@ def test_a_trace_covers_every_file(upscale):
 
 
 def test_error_lines_cannot_steer_the_terminal(upscale):
-    assert upscale("\x1b[2J*")[2] == "convolt: \\x1b[2J* matches no pictures\n"
+    assert upscale("\x1b[2J*")[2] == "convolt: \\x1b[2J* matches no pictures or videos\n"
 
 
 def test_running_out_of_memory_while_loading_is_one_line(upscale, monkeypatch):

@@ -26,12 +26,12 @@ def gpu_that_takes(monkeypatch):
 
 
 def test_a_fast_gpu_gets_one_submission_from_the_second_run_on(gpu_that_takes):
-    recording = PacedRecording([RecordedPart(number, 0.2) for number in range(3)])
+    recording = PacedRecording([RecordedPart(number, 0.2) for number in range(3)], (), {})
     assert gpu_that_takes(recording, 0.001) == [["upload", 0], [1], [2, "download"]]
     assert gpu_that_takes(recording, 0.001) == [["upload", 0, 1, 2, "download"]]
 
 
 def test_a_gpu_that_slows_down_gets_short_submissions_again(gpu_that_takes):
-    recording = PacedRecording([RecordedPart(number, 0.001) for number in range(4)])
+    recording = PacedRecording([RecordedPart(number, 0.001) for number in range(4)], (), {})
     assert len(gpu_that_takes(recording, 0.1)) == 1
     assert gpu_that_takes(recording, 0.1) == [["upload", 0, 1], [2, 3, "download"]]

@@ -51,9 +51,9 @@ def reference(network, pixels, points=(), exclude=(), box=None):
 
 def check(model, network, pixels, prompt, limit=1e-4):
     logits, *expected = reference(network, pixels, **prompt)
-    with mock.patch.object(model, "_decoder", wraps=model._decoder) as decoder:
+    with mock.patch.object(model, "decoder", wraps=model.decoder) as decoder:
         mask = model.segment(pixels, **prompt)
-    for result, raw in zip(model._decoder(*decoder.call_args.args), expected, strict=True):
+    for result, raw in zip(model.decoder(*decoder.call_args.args), expected, strict=True):
         assert nmse(result, raw) ** 0.5 < limit
     assert (mask.shape, mask.dtype) == (pixels.shape[:2], bool)
     is_clear = np.abs(logits) > 10 * limit * logits.std()

@@ -8,7 +8,7 @@ from support import uniform
 from support.upscalers import nearest_tensors
 
 import convolt
-from convolt.backends.base import Download, Upload
+from convolt.backends.base import Device, Download, Upload
 from convolt.media.picture import Picture, resize_pixels
 from convolt.runtime.devices import open_device
 
@@ -55,9 +55,11 @@ def test_hard_edges_of_alpha_are_resized_as_pillow_does(device, tile, tmp_path):
 
 def test_little_but_the_pixels_crosses_the_bus(gpu, tmp_path, monkeypatch):
     model, pixels, moved = doubler(tmp_path, gpu), noise((40, 200, 4)), []
+    opened = open_device(gpu)
+    monkeypatch.setattr(opened, "round_trip", lambda *call: Device.round_trip(opened, *call))  # by `execute`
     model.enlarge(pixels)
-    execute = open_device(gpu).execute
-    monkeypatch.setattr(open_device(gpu), "execute", lambda given: execute(moved.extend(given) or given))
+    execute = opened.execute
+    monkeypatch.setattr(opened, "execute", lambda given: execute(moved.extend(given) or given))
     result = model.enlarge(pixels)
     assert sum(each.source.nbytes for each in moved if isinstance(each, Upload)) == pixels.nbytes
     assert 1 <= sum(each.target.nbytes for each in moved if isinstance(each, Download)) / result.nbytes < 1.01

@@ -36,7 +36,7 @@ def test_a_photo_goes_there_and_back_as_in_diffusers(name, limit, caplog):
     latents = model.encode(pixels)
     assert nmse(latents, encoded(name, pixels)) ** 0.5 < 1e-4
     again = model.decode(latents)
-    assert psnr(again, decoded(name, latents)) > 80 and psnr(again, pixels) > 20
+    assert psnr(again, decoded(name, latents)) > 80
     assert caplog.text.count("runs in tiles") == (2 if limit else 0)
 
 

@@ -122,7 +122,7 @@ def test_the_least_memory_does_not_grow_with_the_picture(folder, kind):
 
 
 @pytest.mark.parametrize("kind", ["sd", "taesd", "wan2.2"])
-def test_tiles_add_little_arithmetic(folder, kind, monkeypatch):
+def test_tiles_add_little_arithmetic(folder, kind, monkeypatch, caplog):
     run, flops = Executable.run, []
 
     def counted(executable, *arguments):
@@ -136,7 +136,7 @@ def test_tiles_add_little_arithmetic(folder, kind, monkeypatch):
     whole = sum(flops)
     limit = untiled_footprint(untiled, latents).working // 2  # with no room for weights besides
     convolt.load(folder(kind), "cpu", max_memory=limit).decode(latents)
-    assert whole < sum(flops) - whole < 1.2 * whole
+    assert "runs in tiles" in caplog.text and whole <= sum(flops) - whole < 1.2 * whole
 
 
 @pytest.mark.slow
@@ -177,8 +177,7 @@ def test_tiles_are_found_with_no_limit_given(folder, gpu, obstacle, monkeypatch,
         monkeypatch.setattr(opened, "max_buffer_bytes", 2**15)
     model = convolt.load(folder("sd-flat"), gpu, "f32")
     assert_close(model, model.decode(given), expected)
-    (notice,) = caplog.messages
-    assert "runs in tiles" in notice
+    assert caplog.text.count("runs in tiles") == 1
 
 
 @pytest.mark.slow
@@ -196,5 +195,5 @@ def test_an_overflow_in_tiles_goes_on_at_f32(gpu, tmp_path, caplog):
 
 
 def test_a_profile_takes_a_corner_that_fits(folder):
-    model = convolt.load(folder("wan-flat"), "cpu", max_memory="200K")
+    model = convolt.load(folder("wan-flat"), "cpu", max_memory="500K")
     assert "conv3d" in str(model.profile_step("decode", latents_for("wan-flat", 2, 32, 32)))

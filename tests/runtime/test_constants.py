@@ -125,7 +125,7 @@ def test_a_model_on_a_gpu_keeps_no_copy_on_the_host(gpu, kind, tmp_path):
         assert loaded > MIB and memory()[0] < loaded / 2.5
 
 
-def test_weights_are_read_again_from_a_deleted_file_and_never_from_an_overwritten_one(tmp_path):
+def test_weights_are_read_again_from_a_deleted_file_and_never_from_an_overwritten_one(tmp_path, gpu):
     path = tmp_path / "program.gguf"
     weight = uniform(64, 32, 2)
     program = convolt.compile(
@@ -135,7 +135,7 @@ def test_weights_are_read_again_from_a_deleted_file_and_never_from_an_overwritte
     expected = program(row), program(image)
     program.save(path)
 
-    overwritten = convolt.load(path, "cpu")
+    overwritten = convolt.load(path, gpu)
     overwritten(image)
     content = path.read_bytes()
     path.write_bytes(content[:-4096] + bytes(4096))
@@ -143,7 +143,7 @@ def test_weights_are_read_again_from_a_deleted_file_and_never_from_an_overwritte
         overwritten(row)
 
     path.write_bytes(content)
-    deleted = convolt.load(path, "cpu")
+    deleted = convolt.load(path, gpu)
     deleted(image)
     path.unlink()
     np.testing.assert_allclose(deleted(row), expected[0], atol=1e-5)

@@ -13,7 +13,7 @@ from convolt import ops
 clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
-def test_200_calls_over_20_sizes_keep_nothing_after_the_first_cycle(device):
+def test_200_calls_over_20_sizes_keep_nothing_after_the_first_cycles(device):
     weight = uniform(2, 2, 3)
     program = convolt.compile(lambda x: ops.conv1d(x, weight), device)
 
@@ -24,7 +24,7 @@ def test_200_calls_over_20_sizes_keep_nothing_after_the_first_cycle(device):
         clear_caches()
         return tracemalloc.get_traced_memory()[0]
 
-    held_after(1)
+    held_after(3)  # by which a GPU has prepared each call
     tracemalloc.start()
     try:
         settled = held_after(1)

@@ -5,6 +5,7 @@ import numpy as np
 from convolt.formats.dtypes import BF16, F16
 
 SUMMING = {"interpolate", "softmax", "avg_pool2d", "mean", "layer_norm", "rms_norm", "group_norm"}
+SUMMING |= {"mix_pairs", "from_pixels"}  # the second may multiply where the CPU divides
 
 
 def terms(step):

@@ -1,5 +1,6 @@
 """Draws seeded steps of every op, over views of any type and layout, and runs one between guards."""
 
+import math
 import random
 
 import numpy as np
@@ -9,10 +10,12 @@ from convolt.formats.codecs import can_encode, encode, random_blocks
 from convolt.formats.dtypes import BF16, F16, F32, I32
 from convolt.formats.quantized import Quantized
 from convolt.graph.definitions.attention import Attention
+from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.convolution import Conv, ConvTranspose, DeformConv, Im2Col
-from convolt.graph.definitions.elementwise import UNARY, Copy
+from convolt.graph.definitions.elementwise import UNARY, Copy, MixPairs
 from convolt.graph.definitions.leaves import Input
 from convolt.graph.definitions.matrix import GetRows, MatMul, Softmax
+from convolt.graph.definitions.pixels import U8, U16, FromPixels, ToPixels
 from convolt.graph.definitions.resize import AxisResize, Resize
 from convolt.graph.definitions.spatial import Pad, Pool
 from convolt.graph.definitions.statistics import GroupNorm, Mean, RowNorm
@@ -191,6 +194,35 @@ def copy(draw):
     return draw.step(Copy(target), draw.tensor(any_shape(draw, 0), source))
 
 
+def bit_field(draw):
+    start, shape = draw.randrange(32), any_shape(draw)
+    op = BitField(start, draw.randint(1, min(31, 32 - start)), draw.random() < 0.5)
+    return draw.step(op, draw.tensor(shape, I32, draw.values.integers(-(2**31), 2**31, shape)), dtype=I32)
+
+
+def mix_pairs(draw):
+    shape = (*draw.sizes(draw.randint(0, 3), 1, 5), 2 * draw.randint(1, 20))
+    factors = (draw.tensor((*(draw.choice([1, size]) for size in shape[:-1]), shape[-1])) for _ in range(2))
+    return draw.step(MixPairs(), draw.tensor(shape), *factors)
+
+
+def dense(dtype, shape, role):
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return View(Storage(dtype.nbytes(math.prod(shape)), role), dtype, shape, strides)
+
+
+def from_pixels(draw):
+    pixels = dense(draw.choice([U8, U16]), (*draw.sizes(2, 1, 20), draw.randint(1, 4)), Role.INPUT)
+    draw.memory[pixels.storage] = draw.values.integers(0, 256, pixels.storage.nbytes, np.uint8)
+    return Step(FromPixels(), (pixels,), dense(F32, pixels.shape, Role.OUTPUT), ())
+
+
+def to_pixels(draw):
+    size, op = draw.sizes(2, 1, 20), ToPixels(draw.choice([U8, U16]))
+    planes = tuple(draw.tensor((count, *size)) for count in draw.choice([[3], [3, 1]]))
+    return Step(op, planes, dense(op.dtype, (*size, 2 + len(planes)), Role.OUTPUT), ())
+
+
 def block_copy(draw):
     blocked = draw.choice(BLOCKED)
     pairs = [(blocked, draw.float_type()), (blocked, blocked)]
@@ -266,6 +298,7 @@ KINDS = {
         *(conv, depthwise, planes, conv_transpose, im2col, pool, pad, resize),
         *(softmax, copy, block_copy, matmul, get_rows),
         *(row_norm, group_norm, mean, attention, deform_conv),
+        *(bit_field, mix_pairs, from_pixels, to_pixels),
     )
 }
 

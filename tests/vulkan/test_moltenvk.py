@@ -53,7 +53,7 @@ def test_a_portability_driver_is_listed(gpu, tmp_path):
     (tmp_path / "driver.json").write_text(json.dumps({"file_format_version": "1.0.1", "ICD": driver}))
     drivers = {"VK_DRIVER_FILES": str(tmp_path / "driver.json")}
     assert "[0. 2.]" in python(RUN, **drivers)
-    not_asking = "import convolt.backends.vulkan.physical as p; p._PORTABLE_DRIVERS = None"
+    not_asking = "import convolt.backends.vulkan.instance as p; p._PORTABLE_DRIVERS = None"
     assert "no Vulkan driver is installed" in python(not_asking + RUN, **drivers)
 
 

@@ -104,7 +104,7 @@ class ResizingTask(Task):
         return as_shown(source)
 
     def reduce(self, model: Any, data: Any) -> Any:
-        return model.resized(data)
+        return model.resized_as_it_is(data)
 
 
 @dataclass(frozen=True)

@@ -105,9 +105,8 @@ class Embed(ResizingTask):
     def reduce(self, model: ImageEmbedder | AudioEmbedder, data: Any) -> Any:
         from convolt.models.tasks.embedders import ImageEmbedder
 
-        return (
-            model.resized(data) if isinstance(model, ImageEmbedder) and not isinstance(data, tuple) else data
-        )
+        is_picture = isinstance(model, ImageEmbedder) and not isinstance(data, tuple | Path)
+        return super().reduce(model, data) if is_picture else data
 
     def compute(
         self, model: ImageEmbedder | AudioEmbedder, data: Any, job: FileJob, progress: Progress

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from convolt.errors import FileError, UsageError
 from convolt.input_limits import AUDIO_HOURS
+from convolt.media.ffmpeg import open_input
 from convolt.notices import notices
 
 if TYPE_CHECKING:
@@ -40,12 +41,12 @@ def as_samples(audio: object, rate: int) -> Samples:
 
 
 def _from_file(path: Path, rate: int) -> Samples:
-    import av  # takes a tenth of a second
+    import av
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     try:
         # Without the prefix, FFmpeg would take "talk:1.wav" for an address.
-        with av.open(f"file:{path}", "r", options=options, metadata_errors="ignore") as container:
+        with open_input(f"file:{path}", options=options) as container:
             samples = _resample(_frames(container, path), rate)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from error

@@ -46,11 +46,15 @@ class Colours:
     def is_hdr(self) -> bool:
         return self.transfer in (PQ, HLG)
 
+    @property
+    def is_wide(self) -> bool:
+        return self.primaries in _TO_BT709
+
     def srgb_converter(self) -> Callable[[Pixels], Pixels]:
         """Returns a function that turns this clip's frames into sRGB. One thread at a time may call it."""
         if self.profile:
             return lambda pixels: _through_profile(pixels, self.profile)
-        if self.is_hdr or self.primaries in _TO_BT709:
+        if self.is_hdr or self.is_wide:
             return _ThroughTable(self)
         return lambda pixels: pixels
 
@@ -63,7 +67,6 @@ class _ThroughTable:
     """Looks colours up in a table, which FFmpeg does on every core."""
 
     def __init__(self, colours: Colours) -> None:
-
         blue, green, red = np.indices([_TABLE_SIDE] * 3).reshape(3, -1) / (_TABLE_SIDE - 1)
         self._table = _as_srgb(np.stack([red, green, blue], axis=1), colours)
         self._filters: Filters | None = None

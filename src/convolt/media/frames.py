@@ -14,13 +14,10 @@ from convolt.errors import FileError, UsageError
 from convolt.media.animation.reading import is_animated
 from convolt.media.arrays import read_array
 from convolt.media.clip import Clip, notice
-from convolt.media.clip_files import is_clip, open_clip
 from convolt.media.picture import Picture
-from convolt.media.reading import ImageLike, as_picture, read_picture
+from convolt.media.reading import ImageLike, as_picture, is_picture_name, read_picture
 
 FramesLike = ImageLike | Iterable[ImageLike]
-
-_PICTURES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".avif", ".bmp", ".ppm"}
 
 
 def as_frames(source: FramesLike) -> Iterator[Picture]:
@@ -45,6 +42,8 @@ def _frames(source: FramesLike) -> Iterator[Picture]:
 
 
 def _read(path: Path) -> Iterator[Picture]:
+    from convolt.media.clip_files import is_clip, open_clip  # which would slow every model's start
+
     try:
         if path.is_dir():
             yield from map(read_picture, _pictures_in(path))
@@ -64,7 +63,7 @@ def _pictures_in(folder: Path) -> list[Path]:
         parts = re.split(r"([0-9]+)", path.name)
         return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
-    found = [p for p in folder.iterdir() if p.suffix.lower() in _PICTURES and not p.name.startswith(".")]
+    found = [p for p in folder.iterdir() if is_picture_name(p) and not p.name.startswith(".")]
     if not found:
         raise FileError(f"{folder} holds no pictures")
     return sorted(sorted(found), key=counting_order)

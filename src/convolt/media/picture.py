@@ -28,6 +28,7 @@ class Picture:
     colour: Pixels
     alpha: Pixels | None = None  # not premultiplied; of the colour's type
     profile: bytes | None = None  # ICC
+    dpi: tuple[float, float] | None = None  # across and down
 
     @property
     def height(self) -> int:
@@ -65,13 +66,13 @@ class Picture:
 
     def as_type(self, dtype: DTypeLike) -> Picture:
         alpha = None if self.alpha is None else convert(self.alpha, dtype)
-        return Picture(convert(self.colour, dtype), alpha, self.profile)
+        return replace(self, colour=convert(self.colour, dtype), alpha=alpha)
 
     def over_white(self) -> Picture:
         if self.alpha is None:
             return self
         blended = 1 - (1 - convert(self.colour, np.float32)) * convert(self.alpha, np.float32)
-        return Picture(convert(blended, self.colour.dtype), None, self.profile)
+        return replace(self, colour=convert(blended, self.colour.dtype), alpha=None)
 
     def in_srgb(self) -> Picture:
         """Converts to three 8-bit sRGB channels. A picture without a usable profile is taken to be sRGB."""

@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from convolt.errors import UsageError
+from convolt.media import heic
+from convolt.media.colour_tags import ColourTags, tags_of_avif, tags_of_png, without_tags
 from convolt.media.decoding import BoundedFile, decoding
 from convolt.media.picture import Picture, srgb_image
-from convolt.media.tiff import read_unusual_tiff
+from convolt.media.tiff import deep_grey, is_tiff, read_unusual_tiff
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Picture
 
@@ -36,6 +38,10 @@ _FORMATS = {  # each with the name of its plugin
     "PPM": "Ppm",
 }
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?);16([BLN])")
+_HEAD_BYTES = 64
+_DECODED_BYTES = 2**22  # at a time: between two pieces, a reading thread waits for all the others
+_ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
+_MOST_DPI = 65535  # which JPEG can hold
 
 
 def as_picture(image: ImageLike) -> Picture:
@@ -68,8 +74,8 @@ def as_shown(image: ImageLike) -> Image.Image:
 
 
 def is_picture_name(path: Path) -> bool:
-    _register_formats()
-    return Image.EXTENSION.get(path.suffix.lower()) in _FORMATS
+    register_formats()
+    return Image.EXTENSION.get(path.suffix.lower()) in _FORMATS or path.suffix.lower() in heic.SUFFIXES
 
 
 def read_picture(path: Path) -> Picture:
@@ -83,7 +89,7 @@ def _as_picture(decoded: Picture | Image.Image) -> Picture:
 
 
 @functools.cache
-def _register_formats() -> None:
+def register_formats() -> None:
     """Imports Pillow's plugins for our formats. `Image.init` would import dozens more."""
     for plugin in _FORMATS.values():
         with suppress(ImportError):  # an older Pillow has none for AVIF
@@ -93,19 +99,57 @@ def _register_formats() -> None:
 @contextmanager
 def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is stored turned.
-    _register_formats()
+    register_formats()
     formats = [name for name in _FORMATS if name in Image.OPEN]
     with BoundedFile(path) as stream, Image.open(stream, formats=formats) as file:
         yield file
 
 
 def _decode(path: Path) -> Picture | Image.Image:
-    if (tiff := read_unusual_tiff(path)) is not None:
-        return _from_samples(tiff.samples, {"icc_profile": tiff.profile})
+    """Gives Pillow's image wherever that says all about the picture."""
+    with path.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+    if heic.is_heic(head):
+        return _from_heic(path)
+    if is_tiff(head) and (tiff := read_unusual_tiff(path)) is not None:
+        return _from_samples(tiff.samples, {"icc_profile": tiff.profile, "dpi": tiff.dpi})
     with _open(path) as file:
-        raw_mode = _raw_mode(file)
-        ImageOps.exif_transpose(image := file, in_place=True)  # which also decodes it
+        raw_mode, image = _raw_mode(file), _upright(file)
+    decoded = _at_full_depth(path, image, raw_mode)
+    tags = (
+        tags_of_png(path) if file.format == "PNG" else tags_of_avif(path) if file.format == "AVIF" else None
+    )
+    return without_tags(_as_picture(decoded), tags, path) if tags else decoded
 
+
+def _upright(file: ImageFile.ImageFile) -> Image.Image:
+    """Decodes and turns a file, and leaves in its `info` the resolution that it truly states."""
+    file.decodermaxblock = _DECODED_BYTES
+    exif = file.getexif()
+    is_stated = (
+        file.info.get("jfif_unit") in (1, 2)
+        or ExifTags.Base.XResolution in exif
+        or file.format in ("PNG", "BMP")
+    )
+    if (dpi := file.info.pop("dpi", None)) and is_stated:  # Pillow makes one up for JPEG and TIFF
+        file.info["dpi"] = dpi[::-1] if exif.get(ExifTags.Base.Orientation) in _ON_ITS_SIDE else dpi
+    ImageOps.exif_transpose(file, in_place=True)
+    return file
+
+
+def _from_heic(path: Path) -> Picture:
+    samples, info = heic.read_heic(path)
+    picture, named = _from_samples(samples, info), info.get("nclx_profile")
+    if not named:
+        return picture
+    return without_tags(
+        picture, ColourTags(named["color_primaries"], named["transfer_characteristics"]), path
+    )
+
+
+def _at_full_depth(path: Path, image: Image.Image, raw_mode: str) -> Picture | Image.Image:
+    if image.format == "TIFF" and (image.mode == "F" or image.mode.startswith("I")):
+        return _from_samples(deep_grey(_checked_range(image), getattr(image, "tag_v2", {})), image.info)
     # Pillow has no mode for 16-bit colour, and keeps each sample's high byte. Told that the file has the
     # opposite byte order, it keeps the low one.
     if match := _DEEP_COLOUR.fullmatch(raw_mode):
@@ -134,15 +178,19 @@ def _decode_as(path: Path, raw_mode: str) -> NDArray[np.uint8]:
         return np.asarray(ImageOps.exif_transpose(file))
 
 
+def _checked_range(image: Image.Image) -> NDArray[Any]:
+    """Gives the samples of a grey image of floats or of wide integers."""
+    samples, limit = np.asarray(image), 1 if image.mode == "F" else 65535
+    if not (samples.min() >= 0 and samples.max() <= limit):
+        raise ValueError(f"its values are not between 0 and {limit}")
+    return samples if image.mode == "F" else samples.astype(np.uint16)
+
+
 def _from_pillow(image: Image.Image) -> Picture:
     if image.mode == "CMYK":
-        return Picture(np.asarray(srgb_image(image, image.info.get("icc_profile"))))
+        return Picture(np.asarray(srgb_image(image, image.info.get("icc_profile"))), dpi=_dpi_in(image.info))
     if image.mode == "F" or image.mode.startswith("I"):
-        samples = np.asarray(image)
-        limit = 1 if image.mode == "F" else 65535
-        if not (samples.min() >= 0 and samples.max() <= limit):
-            raise ValueError(f"its values are not between 0 and {limit}")
-        return _from_samples(samples if image.mode == "F" else samples.astype(np.uint16), image.info)
+        return _from_samples(_checked_range(image), image.info)
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     return _from_samples(np.asarray(image.convert(mode + "A" * image.has_transparency_data)), image.info)
 
@@ -155,7 +203,12 @@ def _from_samples(samples: NDArray[Any], info: Mapping[Any, Any]) -> Picture:
     profile = info.get("icc_profile")
     colour_space = b"GRAY" if picture.is_grey else b"RGB "
     fits = isinstance(profile, bytes) and profile[16:20] == colour_space
-    return Picture(colour, alpha, profile if fits else None)
+    return Picture(colour, alpha, profile if fits else None, _dpi_in(info))
+
+
+def _dpi_in(info: Mapping[Any, Any]) -> tuple[float, float] | None:
+    across, down = map(float, info.get("dpi") or (0, 0))
+    return (across, down) if 1 <= across <= _MOST_DPI and 1 <= down <= _MOST_DPI else None
 
 
 def _from_array(array: NDArray[Any]) -> Picture:

@@ -1,7 +1,8 @@
-"""Saves pictures, with as much of their depth, alpha and colour profile as the format holds."""
+"""Saves pictures, with as much of their depth, alpha, colour profile and resolution as the format holds."""
 
 from __future__ import annotations
 
+import struct
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +18,12 @@ from convolt.media.png import Chunk, write_png
 
 LOSSY_QUALITY = 95
 
+_INCH = 0.0254  # in metres, by which PNG counts pixels
+
 
 def _save_8_bit(picture: Picture, file: BinaryIO, name: str, **options: Any) -> None:
     image = Image.fromarray(picture.as_type(np.uint8).array())
+    options |= {"dpi": picture.dpi} if picture.dpi else {}
     image.save(file, name, icc_profile=picture.profile, **options)
 
 
@@ -42,6 +46,7 @@ def _save_tiff(picture: Picture, file: BinaryIO, _quality: int) -> None:
         planarconfig=None if picture.is_grey and picture.alpha is None else "contig",
         extrasamples=None if picture.alpha is None else ["unassalpha"],
         iccprofile=picture.profile,
+        resolution=picture.dpi,
         compression="zlib",
         metadata=None,
     )
@@ -53,7 +58,10 @@ def _save_png(picture: Picture, file: BinaryIO, _quality: int) -> None:
 
 
 def _png_chunks(picture: Picture) -> list[Chunk]:
-    return [(b"iCCP", b"ICC Profile\0\0" + zlib.compress(picture.profile))] if picture.profile else []
+    chunks = [(b"iCCP", b"ICC Profile\0\0" + zlib.compress(picture.profile))] if picture.profile else []
+    if picture.dpi:
+        chunks.append((b"pHYs", struct.pack(">IIB", *(round(each / _INCH) for each in picture.dpi), 1)))
+    return chunks
 
 
 class _Format(NamedTuple):

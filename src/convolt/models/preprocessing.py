@@ -64,12 +64,35 @@ class ConvNextPreprocessor:
         shortest = int(size / self._kept_fraction)
         width, height = (shortest * side // min(image.size) for side in image.size)
         left, top = (width - size) // 2, (height - size) // 2
-        if width * height <= _MAX_RESIZED_PIXELS:
-            return image.resize((width, height), self._filter).crop((left, top, left + size, top + size))
-        # A thin strip would grow to gigabytes. Resizing only its middle differs by rounding.
-        across, down = image.width / width, image.height / height
-        middle = (left * across, top * down, (left + size) * across, (top + size) * down)
-        return image.resize((size, size), self._filter, middle)
+        return _resized_part(image, (width, height), (left, top, left + size, top + size), self._filter)
+
+
+class TimmPreprocessor:
+    """Prepares pictures as timm does for a `pretrained_cfg`, and without one as torchvision does."""
+
+    def __init__(self, settings: Settings) -> None:
+        shape = settings.get("input_size", [3, 224, 224])
+        is_square = len(shape) == 3 and shape[0] == 3 and isinstance(shape[1], int) and shape[1] == shape[2]
+        if not is_square or not 1 <= shape[1] <= MAX_SIZE:
+            raise settings.unusable("input_size")
+        if not 0.1 <= (kept_fraction := settings.get("crop_pct", 0.875, (int, float))) <= 1:
+            raise settings.unusable("crop_pct")
+        self._size: int = shape[1]
+        self._shortest = int(self._size / kept_fraction)
+        if (mode := settings.get("crop_mode", "center")) not in ("center", "squash"):
+            raise settings.unusable("crop_mode")
+        self._squashes = mode == "squash"
+        if (name := settings.get("interpolation", "bilinear").upper()) not in Image.Resampling.__members__:
+            raise settings.unusable("interpolation")
+        self._filter = Image.Resampling[name]
+        self.normalise = Normaliser(settings, IMAGENET_MEAN, IMAGENET_STD, keys=("mean", "std"))
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        sides = (1, 1) if self._squashes else image.size
+        width, height = (self._shortest * side // min(sides) for side in sides)
+        left, top = (round((side - self._size) / 2) for side in (width, height))
+        part = (left, top, left + self._size, top + self._size)
+        return _resized_part(image, (width, height), part, self._filter)
 
 
 class SquarePreprocessor:
@@ -132,16 +155,22 @@ class DptPreprocessor:
 class Normaliser:
     """Rescales and normalises pixels as transformers does.
 
-    `mean` and `std` serve if the settings have none.
+    `mean` and `std` serve if the settings have none under `keys`.
     """
 
-    def __init__(self, settings: Settings, mean: list[float], std: list[float]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        mean: list[float],
+        std: list[float],
+        keys: tuple[str, str] = ("image_mean", "image_std"),
+    ) -> None:
         rescales, normalises = settings.get("do_rescale", True), settings.get("do_normalize", True)
         rescale = settings.get("rescale_factor", 1 / 255, (int, float)) if rescales else 1
-        shift = _per_channel(settings, "image_mean", mean) if normalises else np.zeros(3)
-        spread = _per_channel(settings, "image_std", std) if normalises else np.ones(3)
+        shift = _per_channel(settings, keys[0], mean) if normalises else np.zeros(3)
+        spread = _per_channel(settings, keys[1], std) if normalises else np.ones(3)
         if not np.all(spread):
-            raise settings.unusable("image_std")
+            raise settings.unusable(keys[1])
         self._factor = (255 * rescale / spread).astype(np.float32).reshape(3, 1, 1)
         self._offset = (-shift / spread).astype(np.float32).reshape(3, 1, 1)
 
@@ -152,6 +181,19 @@ class Normaliser:
     def before(self, network: Callable[..., Any]) -> Callable[..., Any]:
         """Gives a network that takes u8 pixels as well as the floats that it took."""
         return lambda x, *rest: network(self(x) if x.dtype == "u8" else x, *rest)
+
+
+def _resized_part(
+    image: Image.Image, size: tuple[int, int], part: tuple[int, int, int, int], kernel: Image.Resampling
+) -> Image.Image:
+    """Resizes a picture to `size`, and cuts out a part of the result."""
+    if size[0] * size[1] <= _MAX_RESIZED_PIXELS:
+        return image.resize(size, kernel).crop(part)
+    # A thin strip would grow to gigabytes. Resizing only the part differs by rounding.
+    (left, top, right, bottom), across, down = part, image.width / size[0], image.height / size[1]
+    return image.resize(
+        (right - left, bottom - top), kernel, (left * across, top * down, right * across, bottom * down)
+    )
 
 
 def _filter_in(settings: Settings, default: Image.Resampling) -> Image.Resampling:

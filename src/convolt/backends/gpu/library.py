@@ -35,7 +35,13 @@ class Kernel:
         return -(-end // 16) * 16
 
     def code(self, language: Language) -> bytes:
-        return (LIBRARY_FOLDER / f"{self.name}.{language}").read_bytes()
+        return _code(f"{self.name}.{language}", self.digest)
+
+
+@functools.cache
+def _code(file_name: str, _digest: str) -> bytes:
+    """Reads a file once, as many pipelines are made from it."""
+    return (LIBRARY_FOLDER / file_name).read_bytes()
 
 
 @functools.cache

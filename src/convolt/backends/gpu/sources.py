@@ -28,12 +28,12 @@ class Variant(NamedTuple):
 def variants() -> list[Variant]:
     modules = {path.stem: path.read_text("utf-8") for path in (SOURCE_FOLDER / "modules").glob("*.slang")}
     tools = "".join(path.read_text("utf-8") for path in sorted((SOURCE_FOLDER.parent / "build").glob("*.py")))
-    found = []
+    found, imports = [], {name: _IMPORT.findall(text) for name, text in modules.items()}
     for source in sorted(SOURCE_FOLDER.glob("*.slang")):
         text = source.read_text("utf-8")
         imported = _IMPORT.findall(text)
         for module in imported:
-            imported += [name for name in _IMPORT.findall(modules[module]) if name not in imported]
+            imported += [name for name in imports[module] if name not in imported]
         everything = tools + _VARIANT.sub("", text).lstrip() + "".join(modules[name] for name in imported)
         for suffix, settings in _VARIANT.findall(text) or [("", "")]:
             parameters = {name: int(value) for name, value in (item.split("=") for item in settings.split())}

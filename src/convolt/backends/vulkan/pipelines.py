@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import vulkan as vk
+import xxhash
 
 from convolt.backends.gpu.disk_cache import DiskCache
 from convolt.backends.gpu.host import Pipeline
@@ -41,7 +42,9 @@ class PipelineFactory:
 
     def create(self, kernel: Kernel, constants: Mapping[int, int]) -> VulkanPipeline:
         code = kernel.code("spv")
-        key = self._physical.cache_id + repr(sorted(constants.items())).encode() + code
+        key = (
+            self._physical.cache_id + repr(sorted(constants.items())).encode() + xxhash.xxh3_128_digest(code)
+        )
         cached = self._disk.load(key)
         initial = vk.ffi.from_buffer(cached) if cached else None
         with checked(f"compile {kernel.name}"):

@@ -15,6 +15,7 @@ from convolt.errors import FileError
 from convolt.media.clip import Clip, Frame
 from convolt.media.clip_colours import SRGB, Colours
 from convolt.media.decoding import BoundedFile, decoding
+from convolt.media.reading import register_formats
 
 MILLISECOND = Fraction(1, 1000)
 
@@ -27,13 +28,15 @@ def is_animated(image: Image.Image) -> bool:
 
 def is_animation(path: Path) -> bool:
     """Says whether a file holds an animation. One that cannot be opened is left to the picture reader."""
+    is_open = False
     try:
         if not path.is_file():  # a pipe can be read only once
             return False
         with _open(path) as image, decoding(path):
+            is_open = True
             return is_animated(image)
     except (FileError, OSError):
-        return False
+        return is_open  # damage after the first frame, which reading the animation will report
 
 
 def open_animation(path: Path) -> Clip:
@@ -60,7 +63,7 @@ def open_animation(path: Path) -> Clip:
 
 @contextmanager
 def _open(path: Path) -> Iterator[Image.Image]:
-    Image.init()
+    register_formats()
     with decoding(path):
         stream = BoundedFile(path)
     with stream:

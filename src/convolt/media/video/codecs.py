@@ -50,7 +50,8 @@ def _x265(quality: int, colours: Colours) -> Options:
 
 def _svt_av1(quality: int, colours: Colours) -> Options:
     parameters = ":".join(_hdr_parameters(colours, ("mastering-display", "content-light"), False))
-    return {"crf": _factor(quality, _VPX_FACTORS), "preset": "9", "svtav1-params": parameters}
+    # From preset 9 on, it chooses its modes on 8 bits, and flat areas of a 10-bit clip stray.
+    return {"crf": _factor(quality, _VPX_FACTORS), "preset": "8", "svtav1-params": parameters}
 
 
 def _vp9(quality: int, colours: Colours) -> Options:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from convolt.errors import FileError
 from convolt.input_limits import FRAME_PIXELS
+from convolt.media.ffmpeg import open_input
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -38,17 +39,13 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def open_container(path: Path) -> Iterator[InputContainer]:
-    import av
-
     with reading(path):
         file = path.open("rb")
     with file:
         with reading(path):
             size, promised = os.fstat(file.fileno()).st_size, _promised_bytes(file)
             demuxing = {"format_whitelist": _DEMUXERS}
-            container = av.open(
-                file, "r", options=size_bound(), container_options=demuxing, metadata_errors="ignore"
-            )
+            container = open_input(file, options=size_bound(), container_options=demuxing)
         with container:
             # FFmpeg takes the end of such a file for the end of the video.
             last = [entries[-1] for stream in container.streams if len(entries := stream.index_entries)]

@@ -17,6 +17,7 @@ from convolt.models.networks import (
     siglip,
     srvgg,
     taesd,
+    timm_resnet,
     wan_vae,
     whisper,
 )
@@ -37,6 +38,7 @@ class Network(Protocol):
 
 NETWORKS: tuple[Network, ...] = (
     resnet,
+    timm_resnet,
     rrdbnet,
     srvgg,
     gemma3,

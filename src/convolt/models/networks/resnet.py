@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from convolt import ops
 from convolt.graph.tensor import Tensor
@@ -33,7 +35,7 @@ def build(weights: Weights, target: ModelTarget) -> Model:
     config = weights.settings("config.json")
     if config.get("model_type", "resnet") != "resnet":
         raise config.unusable("model_type")
-    network = ResNet(weights, config)
+    network = _network(weights, config)
     weights.require_all_used(NAME)
     preprocessing = weights.settings("preprocessor_config.json")
     if missing := [settings.path.name for settings in (config, preprocessing) if not settings.values]:
@@ -43,12 +45,21 @@ def build(weights: Weights, target: ModelTarget) -> Model:
     return Classifier(f"{NAME}-{network.depth}", network, ConvNextPreprocessor(preprocessing), config, target)
 
 
+class Layer(NamedTuple):
+    """Where a convolution's tensors are, and those of the batch norm after it."""
+
+    conv: Weights
+    norm: Weights
+
+
 class ConvNorm:
     def __init__(
-        self, weights: Weights, inputs: int, kernel: int, stride: int, outputs: int | None = None
+        self, layer: Layer, inputs: int, kernel: int, stride: int, outputs: int | None = None
     ) -> None:
-        self.conv = Conv2d(weights["convolution"], inputs, outputs, kernel, stride, bias=False)
-        self.norm = BatchNorm(weights["normalization"], self.conv.outputs)
+        read = layer.conv.shape("weight", [outputs, None if kernel == 3 else inputs, kernel, kernel])[1]
+        groups = inputs // read if inputs % read == 0 else 1  # a ResNeXt's 3×3 layers have groups
+        self.conv = Conv2d(layer.conv, inputs, outputs, kernel, stride, bias=False, groups=groups)
+        self.norm = BatchNorm(layer.norm, self.conv.outputs)
         self.outputs = self.conv.outputs
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -56,60 +67,86 @@ class ConvNorm:
 
 
 class Block:
+    """A basic block of two layers, or a bottleneck of three. It has a shortcut only if the shape changes."""
+
     def __init__(
-        self, weights: Weights, inputs: int, stride: int, strides_first: bool, activation: Activation
+        self,
+        layers: Sequence[Layer],
+        shortcut: Layer,
+        inputs: int,
+        stride: int,
+        activation: Activation,
+        strides_first: bool = False,
+        shortcut_pools: bool = False,
     ) -> None:
-        is_bottleneck = len(weights["layer"].numbered()) == 3
+        is_bottleneck = len(layers) == 3
         kernels = (1, 3, 1) if is_bottleneck else (3, 3)
         strided = 1 if is_bottleneck and not strides_first else 0
         self.layers: list[ConvNorm] = []
         self.outputs = inputs
-        for index, kernel in enumerate(kernels):
-            layer = ConvNorm(weights["layer", index], self.outputs, kernel, stride if index == strided else 1)
-            self.layers.append(layer)
-            self.outputs = layer.outputs
+        for index, (layer, kernel) in enumerate(zip(layers, kernels, strict=True)):
+            self.layers.append(ConvNorm(layer, self.outputs, kernel, stride if index == strided else 1))
+            self.outputs = self.layers[-1].outputs
+        self.pool = stride if shortcut_pools else 1
         changes_shape = stride != 1 or inputs != self.outputs
         self.shortcut = (
-            ConvNorm(weights["shortcut"], inputs, 1, stride, self.outputs) if changes_shape else None
+            ConvNorm(shortcut, inputs, 1, stride // self.pool, self.outputs) if changes_shape else None
         )
         self.activation = activation
 
     def __call__(self, x: Tensor) -> Tensor:
-        residual = self.shortcut(x) if self.shortcut else x
+        residual = (
+            ops.avg_pool2d(x, self.pool, ceil_mode=True, count_include_pad=False) if self.pool > 1 else x
+        )
+        residual = self.shortcut(residual) if self.shortcut else residual
         for layer in self.layers[:-1]:
             x = ops.relu(layer(x))  # whatever `hidden_act` says, as in transformers
         return self.activation(self.layers[-1](x) + residual)
 
 
+@dataclass(frozen=True)
 class ResNet:
-    def __init__(self, weights: Weights, config: Settings) -> None:
-        if (activation := _ACTIVATIONS.get(config.get("hidden_act", "relu"))) is None:
-            raise config.unusable("hidden_act")
-        first_stride = 2 if config.get("downsample_in_first_stage", False) else 1
-        strides_first = config.get("downsample_in_bottleneck", False)
-        stages = weights["resnet.encoder.stages"]
-        depths = config.get("depths", [len(stage["layers"].numbered()) for stage in stages.numbered()])
-        if not all(isinstance(depth, int) and depth > 0 for depth in depths):
-            raise config.unusable("depths")
-
-        self.activation = activation
-        self.stem = ConvNorm(weights["resnet.embedder.embedder"], 3, kernel=7, stride=2)
-        self.blocks: list[Block] = []
-        channels = self.stem.outputs
-        for stage, depth in enumerate(depths):
-            for index in range(depth):
-                stride = 1 if index else 2 if stage else first_stride
-                block = Block(stages[stage, "layers", index], channels, stride, strides_first, activation)
-                self.blocks.append(block)
-                channels = block.outputs
-        self.head = Linear(weights["classifier.1"], channels)
+    stem: Sequence[ConvNorm]
+    blocks: Sequence[Block]
+    head: Linear
+    activation: Activation
 
     @property
     def depth(self) -> int:
         return 2 + sum(len(block.layers) for block in self.blocks)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = ops.max_pool2d(self.activation(self.stem(x)), 3, stride=2, padding=1)
+        for layer in self.stem:
+            x = self.activation(layer(x))
+        x = ops.max_pool2d(x, 3, stride=2, padding=1)
         for block in self.blocks:
             x = block(x)
         return self.head(ops.avg_pool2d(x, x.shape[2:]).reshape(x.shape[:2]))
+
+
+def _network(weights: Weights, config: Settings) -> ResNet:
+    def layer(module: Weights) -> Layer:
+        return Layer(module["convolution"], module["normalization"])
+
+    if (activation := _ACTIVATIONS.get(config.get("hidden_act", "relu"))) is None:
+        raise config.unusable("hidden_act")
+    first_stride = 2 if config.get("downsample_in_first_stage", False) else 1
+    strides_first = config.get("downsample_in_bottleneck", False)
+    stages = weights["resnet.encoder.stages"]
+    depths = config.get("depths", [len(stage["layers"].numbered()) for stage in stages.numbered()])
+    if not all(isinstance(depth, int) and depth > 0 for depth in depths):
+        raise config.unusable("depths")
+
+    stem = ConvNorm(layer(weights["resnet.embedder.embedder"]), 3, kernel=7, stride=2)
+    blocks, channels = [], stem.outputs
+    for stage, depth in enumerate(depths):
+        for index in range(depth):
+            block, stride = stages[stage, "layers", index], 1 if index else 2 if stage else first_stride
+            layers = [
+                layer(block["layer", n]) for n in range(3 if len(block["layer"].numbered()) == 3 else 2)
+            ]
+            blocks.append(
+                Block(layers, layer(block["shortcut"]), channels, stride, activation, strides_first)
+            )
+            channels = blocks[-1].outputs
+    return ResNet([stem], blocks, Linear(weights["classifier.1"], channels), activation)

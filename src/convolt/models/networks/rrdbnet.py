@@ -10,7 +10,7 @@ from convolt import ops
 from convolt.graph.tensor import Tensor
 from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.layers import Conv2d
-from convolt.models.tasks.upscaler import Upscaler, geometry_for
+from convolt.models.tasks.upscaler import Upscaler, for_colour, geometry_for
 from convolt.models.weights import Weights
 
 NAME = "RRDBNet"
@@ -18,7 +18,7 @@ NAME = "RRDBNet"
 _SLOPE = 0.2
 _RESIDUAL_SCALE = 0.2
 # Real-ESRGAN's x2 and x1 models are x4 networks that take 2×2 or 4×4 pixels as the channels of one.
-_UNSHUFFLE_BY_INPUTS = {3: 1, 12: 2, 48: 4}
+_COLOURS_AND_UNSHUFFLE = {colours * side**2: (colours, side) for colours in (1, 3) for side in (1, 2, 4)}
 
 
 class Names(NamedTuple):
@@ -78,7 +78,8 @@ def build(weights: Weights, target: ModelTarget) -> Model:
     network = RRDBNet(weights.with_pytorch_kernels(), names)
     weights.require_all_used(NAME)
     geometry = geometry_for(network.scale, network.reach, network.unshuffle)
-    return Upscaler(f"{len(network.blocks)}-block {NAME}", network, geometry, target)
+    on_rgb = for_colour(network) if network.colours == 1 else network
+    return Upscaler(f"{len(network.blocks)}-block {NAME}", on_rgb, geometry, target)
 
 
 class DenseBlock:
@@ -114,8 +115,8 @@ class ResidualInResidual:
 class RRDBNet:
     def __init__(self, weights: Weights, names: Names) -> None:
         inputs = weights[names.first].shape("weight", [None, None, 3, 3])[1]
-        self.unshuffle = _UNSHUFFLE_BY_INPUTS.get(inputs, 1)
-        self.first = Conv2d(weights[names.first], 3 * self.unshuffle**2)
+        self.colours, self.unshuffle = _COLOURS_AND_UNSHUFFLE.get(inputs, (3, 1))
+        self.first = Conv2d(weights[names.first], self.colours * self.unshuffle**2)
         features = self.first.outputs
 
         blocks = [block for block in weights[names.blocks].numbered() if "weight" not in block]
@@ -126,7 +127,7 @@ class RRDBNet:
         self.upsamplers = [Conv2d(conv, features, features) for conv in upsamplers]
         refine, last = names.head(len(self.upsamplers))
         self.refine = Conv2d(weights[refine], features, features)
-        self.last = Conv2d(weights[last], features, 3)
+        self.last = Conv2d(weights[last], features, self.colours)
 
         self.scale, shrinks = divmod(2 ** len(self.upsamplers), self.unshuffle)
         if shrinks:

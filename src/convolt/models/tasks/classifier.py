@@ -35,23 +35,27 @@ class Classifier(PictureModel):
     def classify(self, image: ImageLike | Resized, *, top: int = 5) -> list[Prediction]:
         if not isinstance(top, int | np.integer) or top < 1:
             raise UsageError(f"top is a number of labels, at least 1, not {top!r}")
-        return self._likeliest(self.logits(image), top)
+        return self._likeliest(self.logits(image)[None], top)[0]
 
     def classify_batch(self, pictures: Sequence[Resized], size: int, top: int) -> list[list[Prediction]]:
         """Labels up to `size` pictures in one run. Fewer are padded, as a new shape costs more to plan."""
         batch = np.stack([each.pixels for each in pictures] + [pictures[-1].pixels] * (size - len(pictures)))
-        return [self._likeliest(logits, top) for logits in self._run(as_argument(batch))[: len(pictures)]]
+        return self._likeliest(self._run(as_argument(batch)).reshape(size, -1)[: len(pictures)], top)
 
     def logits(self, image: ImageLike | Resized) -> NDArray[np.float32]:
         return self._run(self._network_input(image)).reshape(-1)
 
-    def _likeliest(self, scores: NDArray[np.float32], top: int) -> list[Prediction]:
+    def _likeliest(self, scores: NDArray[np.float32], top: int) -> list[list[Prediction]]:
+        """Takes a row for each picture, all at once: after each NumPy call, the readers get their turn."""
         logits = scores.astype(np.float64)
-        if self._multi_label or len(logits) == 1:
+        if self._multi_label or logits.shape[1] == 1:
             probabilities = np.exp(-np.logaddexp(0, -logits))
         else:
-            probabilities = np.exp(logits - np.logaddexp.reduce(logits))
-        return [
-            Prediction(str(self._labels.get(str(index), f"class {index}")), float(probabilities[index]))
-            for index in np.argsort(-logits, kind="stable")[:top]
-        ]
+            powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+            probabilities = powers / powers.sum(axis=1, keepdims=True)
+        order = np.argsort(-logits, kind="stable")[:, :top]
+        rows = zip(order.tolist(), np.take_along_axis(probabilities, order, 1).tolist(), strict=True)
+        return [list(map(self._prediction, *row)) for row in rows]
+
+    def _prediction(self, index: int, probability: float) -> Prediction:
+        return Prediction(str(self._labels.get(str(index), f"class {index}")), probability)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Matting(Model):
         alpha = resize_pixels(opacity, picture.height, picture.width)
         if picture.alpha is not None:
             alpha = alpha * convert(picture.alpha, np.float32)
-        return Picture(picture.colour, convert(alpha, picture.colour.dtype), picture.profile)
+        return replace(picture, alpha=convert(alpha, picture.colour.dtype))
 
     def profile_at(self, picture: Picture, size: int | None) -> Profile:
         return self._program.profile(self._network_input(picture, size))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from convolt.graph.definitions.pixels import as_argument
 from convolt.graph.host_array import HostArray
@@ -39,9 +40,10 @@ class PictureModel(Model):
 
     def resized(self, image: ImageLike | Resized) -> Resized:
         """Does the host's share of the work, on any thread. The result can stand in for the image."""
-        if isinstance(image, Resized):
-            return image
-        shown = as_shown(image)
+        return image if isinstance(image, Resized) else self.resized_as_it_is(as_shown(image))
+
+    def resized_as_it_is(self, shown: Image.Image) -> Resized:
+        """Does the same for a picture that `as_shown` has given."""
         return Resized(np.asarray(self._preprocessor.resize(shown)), shown.height, shown.width)
 
     def _network_input(self, image: ImageLike | Resized) -> HostArray:

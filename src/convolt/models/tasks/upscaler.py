@@ -53,6 +53,11 @@ def geometry_for(scale: int, reach: int, multiple: int = 1) -> Geometry:
     return Geometry(scale, _PARTIAL_HALO * multiple, _FADE, multiple)
 
 
+def for_colour(grey_network: Network) -> Network:
+    """Lets a network of one channel take RGB, each colour by itself."""
+    return lambda x: grey_network(x.permute(1, 0, 2, 3)).permute(1, 0, 2, 3)
+
+
 class Upscaler(Model):
     """A model that enlarges pictures. `network` takes and returns RGB `[1, 3, height, width]`, from 0 to 1.
 

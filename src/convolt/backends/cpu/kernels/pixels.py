@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.cpu.epilogue import Output
+from convolt.backends.cpu.floats import as_f32
 from convolt.backends.cpu.launch import CpuLaunch, Run, launch, selectors
 from convolt.backends.cpu.threads import for_each
 from convolt.graph.definitions.pixels import LUMA, WHITE, FromPixels, ToPixels
@@ -41,7 +42,7 @@ def _bind_to_pixels(op: ToPixels, *operands: Any) -> Run:
     rows = max(_BAND_PIXELS // pixels.shape[1], 1)
 
     def convert(band: slice) -> None:
-        colour, *alpha = (source[:, band].astype(np.float32, copy=False).clip(0, 1) for source in sources)
+        colour, *alpha = (as_f32(source[:, band], "planes").clip(0, 1) for source in sources)
         if op.is_grey:
             colour = np.tensordot(np.array([LUMA], np.float32), colour, 1).clip(0, 1)
         for channel, plane in enumerate(plane for planes in (colour, *alpha) for plane in planes):
