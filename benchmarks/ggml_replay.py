@@ -200,10 +200,12 @@ def _values(tensor, reader, noise):
     return x if op == "GET_ROWS" else x * np.float32(0.1) + np.float32(op == "MUL")
 
 
-def measure(library, backend, path, matrices, runs, wait=False):
+def measure(library, backend, path, matrices, runs, wait=False, warm=False):
     """Returns the figures of one graph, and its last result."""
     replay = Replay(library, path, matrices)
     replay.load(backend)
+    if warm:
+        replay.run(0)
     if wait:
         input("loaded\n")
     results, seconds = zip(*(replay.run(seed) for seed in range(runs)), strict=True)
@@ -232,11 +234,14 @@ def main():
     parser.add_argument(
         "--wait", action="store_true", help="once a graph is loaded, wait for a line on stdin"
     )
+    parser.add_argument("--warm", action="store_true", help="run once, untimed, as part of loading")
     options = parser.parse_args()
     library = GgmlLibrary(options.libraries)
     backend = open_backend(library, options.device)
     for path in options.graphs:
-        figures, result = measure(library, backend, path, options.matrices, options.runs, options.wait)
+        figures, result = measure(
+            library, backend, path, options.matrices, options.runs, options.wait, options.warm
+        )
         if options.save:
             options.save.mkdir(parents=True, exist_ok=True)
             np.save(options.save / f"{figures['graph']}.npy", result)

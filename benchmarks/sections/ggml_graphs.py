@@ -54,7 +54,7 @@ class Replaying:
         self._results.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, str(REPLAY), str(run.ggml)]
         if side == "ggml":
-            command += [f"Vulkan{run.device.name.partition(':')[2]}"]
+            command += [f"Vulkan{run.device.name.partition(':')[2]}", "--warm"]
         else:
             options = ["-b", run.device.name, "--report", str(self._results / "report.json")]
             options += ["--max-memory", work.max_memory] if work.max_memory else []
@@ -102,7 +102,8 @@ def recorded_graphs(run: Run, result: Stored) -> Iterator[Row]:
             processes.callback(replaying.process.terminate)
             return replaying
 
-        # Making the weights takes longest, so these load together. They are timed one at a time.
+        # Making weights and compiling ggml's shaders take longest, so these load together.
+        # They are timed one at a time.
         forms = [(work, form) for work in works for form in work.forms]
         loading = {(*each, side): start(*each, side) for each in forms for side in ("ggml", "cold")}
         for replaying in loading.values():
