@@ -48,6 +48,13 @@ class Value:
     function: object = None
     operands: tuple = ()
 
+    @functools.cached_property
+    def at_f32(self):
+        """PyTorch's own result in float32."""
+        if self.function is None:
+            return self.exact.float()
+        return self.function(TORCH, *(operand.at_f32 for operand in self.operands))
+
     @property
     def shape(self):
         return tuple(self.exact.shape)
@@ -106,8 +113,11 @@ class RandomGraph(random.Random):
         twins = self._twins(function, operands, kind, may_be_f16, peak)
         if not (twins - exact).abs().max() <= MOST_DOUBT * peak:
             raise Unfit
-        self._pool.append(Value(label, exact, twins, may_be_f16, None, function, operands))
-        return self._pool[-1]
+        value = Value(label, exact, twins, may_be_f16, None, function, operands)
+        if not ((value.at_f32 - exact).abs().numpy() <= value.bound).all():
+            raise Unfit  # the twins missed a cancellation that f32 itself suffers, as of a sum to exactly 0
+        self._pool.append(value)
+        return value
 
     def _twins(self, function, operands, kind, may_be_f16, peak):
         relative, tiny = (F16_NOISE, F16_UNDERFLOW) if may_be_f16 else (F32_NOISE, F32_UNDERFLOW)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support import uniform
+from support.oracle import reference
 from torch.nn import functional
 
 import convolt
@@ -30,6 +31,12 @@ FUNCTIONS = {
         o, y * (np.full((8, 1, 1), 1e4, np.float32) if o is ops else 1e4)
     ),
     "small factor": lambda o, y, z: twice(o, y * 1e-12),
+    "small constant": lambda o, y, z: twice(
+        o, y * (np.full((8, 1, 1), 1e-10, np.float32) if o is ops else 1e-10)
+    ),
+    "large constant within the weights' range": lambda o, y, z: twice(
+        o, y * (np.full((8, 1, 1), 100, np.float32) if o is ops else 100)
+    ),
     "small divisor": lambda o, y, z: twice(o, y / 1e-4),
     "reciprocal": lambda o, y, z: twice(o, 1e9 / (o.abs(y) + 500)),
     "large offset": lambda o, y, z: twice(o, y + 1e6) - 5e5,
@@ -57,6 +64,16 @@ def test_f16_gives_what_f32_does_within_its_rounding(gpu, name):
         lambda x, z: FUNCTIONS[name](ops, ops.conv2d(x, WEIGHT * scale), z), gpu, "f16", fallback=False
     )
     np.testing.assert_allclose(program(X, LARGE), expected, rtol=0, atol=5e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("factor", [1e-3, np.full((1, 1, 1), 1e-3, np.float32), np.full((8, 1, 1), 1e-3)])
+def test_a_small_result_keeps_its_digits_when_it_is_scaled_down(gpu, factor):
+    def function(o, x, weight, factor):
+        return twice(o, o.conv2d(x, weight) * factor)
+
+    expected = reference(function, X, WEIGHT * 1e-3, factor)
+    result = convolt.compile(lambda x: function(ops, x, WEIGHT * 1e-3, factor), gpu, "f16")(X)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=2e-3 * np.abs(expected).max())
 
 
 def test_ordinary_activations_and_operands_of_products_are_still_narrow(gpu):

@@ -51,6 +51,13 @@ def test_resnet_50_matches_transformers(resnet_50):
     assert nmse(model.logits(CAT), resnet_50[0]) ** 0.5 < MAX_RELATIVE_ERROR["f32"]
 
 
+def test_resnet_18_matches_transformers():
+    name = "microsoft/resnet-18"
+    network = ResNetForImageClassification.from_pretrained(name)
+    expected = reference_logits(network, ConvNextImageProcessorPil.from_pretrained(name))
+    assert nmse(convolt.load(name, "cpu").logits(CAT), expected) ** 0.5 < MAX_RELATIVE_ERROR["f32"]
+
+
 @pytest.mark.slow("f16")
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_resnet_50_matches_transformers_on_the_gpu(gpu, precision, tmp_path):

@@ -43,6 +43,14 @@ def test_whisper_tiny_matches_transformers(tiny, seconds, tmp_path):
     assert_matches(model, tmp_path / "siren.wav", expected)
 
 
+@pytest.mark.slow
+def test_whisper_base_matches_transformers():
+    name = "openai/whisper-base"
+    network = transformers.WhisperModel.from_pretrained(name)
+    expected = reference(network, transformers.WhisperFeatureExtractor.from_pretrained(name), siren(5))
+    assert_matches(convolt.load(name, "cpu"), (siren(5), RATE), expected)
+
+
 @pytest.mark.parametrize("seconds", [1, 0.99])
 def test_a_short_context_is_the_encoder_with_fewer_positions(device, tiny, seconds):
     network, extractor = tiny

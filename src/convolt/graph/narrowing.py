@@ -27,7 +27,7 @@ _PRODUCT_MAGNITUDE = 2.0**12
 _NORMALISED_MAGNITUDE = 2.0**6
 _LEAST_MAGNITUDE, _MOST_MAGNITUDE = 0.5, 2.0**14
 # A larger offset would leave too few bits for what it is added to, and a larger factor magnifies underflow.
-_MODEST_CONSTANT = 64.0
+MODEST_CONSTANT = 64.0
 
 _BOUNDED = frozenset({"sigmoid", "tanh", "erf", "sin", "cos", "reaches"})
 _UNBOUNDED = frozenset({"exp", "pow", "rdiv"})
@@ -48,9 +48,7 @@ def narrowable(graph: Graph) -> set[Node]:
         if not node.sources:
             continue
         # The magnitude comes last, as for a view of a product's weights it would take reading them all.
-        is_harmless = node not in unrounded or (
-            node not in magnified and _LEAST_MAGNITUDE <= magnitudes.of(node) <= _MOST_MAGNITUDE
-        )
+        is_harmless = node not in unrounded or (node not in magnified and magnitudes.suit_f16(node))
         if is_harmless and node not in results:
             found.add(node)
         if node in results and isinstance(node.op, ViewOp | Concat | ToPixels):
@@ -91,6 +89,7 @@ class _Magnitudes:
     def __init__(self) -> None:
         self._computed: dict[Node, float] = {}
         self._constants: dict[Node, Node] = {}  # the constant that each of these is, or is a view of
+        self._shrunk: set[Node] = set()  # by a small factor, so that even usual values would fade out
 
     def add(self, node: Node) -> None:
         if isinstance(node.op, Constant):
@@ -102,6 +101,11 @@ class _Magnitudes:
             for stage in node.epilogue:
                 magnitude = self._after(stage, magnitude)
             self._computed[node] = magnitude
+            if self._is_shrunk(node):
+                self._shrunk.add(node)
+
+    def suit_f16(self, node: Node) -> bool:
+        return node not in self._shrunk and _LEAST_MAGNITUDE <= self.of(node) <= _MOST_MAGNITUDE
 
     def of(self, node: Node) -> float:
         if node in self._computed:
@@ -111,8 +115,22 @@ class _Magnitudes:
         return math.inf if leaf.dtype == I32 or leaf.dtype.is_blocked else leaf.op.data.peak(leaf.dtype)
 
     def scales_up(self, stage: Stage[Node]) -> bool:
+        return self._known_factor(stage) > MODEST_CONSTANT
+
+    def _known_factor(self, stage: Stage[Node]) -> float:
+        """The largest constant that the stage multiplies by, or 1 if it does something else."""
         is_known = stage.tensor is None or stage.tensor in self._constants
-        return stage.function in ("mul", "div") and is_known and self._factor(stage) > _MODEST_CONSTANT
+        return self._factor(stage) if stage.function in ("mul", "div") and is_known else 1.0
+
+    def _is_shrunk(self, node: Node) -> bool:
+        starts_afresh = node.op.is_contraction or isinstance(node.op, _Norm | Softmax)
+        is_shrunk = not starts_afresh and not self._shrunk.isdisjoint(node.inputs)
+        for stage in node.epilogue:
+            if stage.function in ("add", "sub", "rsub") and stage.tensor in self._computed:
+                is_shrunk = is_shrunk and stage.tensor in self._shrunk  # as in a scaled residual branch
+            elif stage.tensor in self._shrunk or self._known_factor(stage) < 1 / MODEST_CONSTANT:
+                is_shrunk = True
+        return is_shrunk
 
     def _before_epilogue(self, node: Node) -> float:
         op = node.op
@@ -162,4 +180,4 @@ class _Magnitudes:
 
 
 def _offset(value: float) -> float:
-    return abs(value) if abs(value) <= _MODEST_CONSTANT else math.inf
+    return abs(value) if abs(value) <= MODEST_CONSTANT else math.inf

@@ -20,6 +20,7 @@ from convolt.graph.definitions.resize import Resize
 from convolt.graph.definitions.spatial import Pad
 from convolt.graph.folding import constant_view
 from convolt.graph.host_bytes import HostBytes, computed_key
+from convolt.graph.narrowing import MODEST_CONSTANT
 from convolt.graph.node import MAX_STAGES, Graph, Node, Shape, Stage
 from convolt.graph.patterns import join_patterns, share_repeats
 from convolt.graph.tensor import Tensor, node_of
@@ -131,6 +132,9 @@ def _fold_channel_scales(node: Node) -> Node:
             scale, shift = (scale * values, shift * values) if function == "mul" else (scale, shift + values)
         return scale[..., None].astype(np.float32), shift
 
+    scale = _computed(("scale", functions), vectors, per_channel, lambda *given: scale_and_shift(given)[0])
+    if not 1 / MODEST_CONSTANT <= _peak_of(scale) <= MODEST_CONSTANT:
+        return node  # inside the weights, it would move them and the result out of f16's range unnoticed
     scaled = _computed(
         ("scaled", functions), [weight, *vectors], weight.shape, lambda w, *rest: w * scale_and_shift(rest)[0]
     )
@@ -199,7 +203,11 @@ def _repeats(node: Node, axes: int) -> Shape | None:
 
 def _fits_f16(weight: Node) -> bool:
     """Matrix units take weights as f16, so a fold must not make one that is infinite there."""
-    return (view := _floats(weight)) is not None and _peak(view) <= _LARGEST_F16
+    return _peak_of(weight) <= _LARGEST_F16
+
+
+def _peak_of(node: Node) -> float:
+    return math.inf if (view := _floats(node)) is None else _peak(view)
 
 
 def _floats(node: Node | None) -> View | None:
