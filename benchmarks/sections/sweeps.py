@@ -14,7 +14,7 @@ from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.engines.base import EngineTarget
 from convolt.harness.ggml_cases.grammar import parse
 from convolt.harness.ggml_cases.reports.records import JsonReport
-from convolt.harness.ggml_cases.sweep import PeerName, Sweep, SweepSettings
+from convolt.harness.ggml_cases.sweep import CaseSweep, PeerName, SweepSettings
 from sections.devices import Gpu
 from sections.pipelines import load_cases
 from sections.run import Run, in_new_process
@@ -51,7 +51,7 @@ def timed(
     """Yields the records of `perf --output json`, each with the `ratios` of its peers' times to ours."""
     target = EngineTarget("convolt", gpu or run.device.name, run.ggml)
     settings = SweepSettings("perf", target, run.precision, timeout=run.timeout, peers=peers)
-    with Sweep(settings, cases) as sweep, contextlib.closing(sweep.results()) as outcomes:
+    with CaseSweep(settings, cases) as sweep, contextlib.closing(sweep.results()) as outcomes:
         result["versions"] |= {k: v for k, v in sweep.versions.items() if k not in ("driver", "ggml library")}
         for outcome in outcomes:
             (record,) = map(json.loads, JsonReport(sweep).case(*outcome))

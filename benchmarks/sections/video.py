@@ -26,7 +26,7 @@ from stored import Row, Stored
 import convolt
 from convolt.batch.clip_task import WithClips
 from convolt.batch.task import FileJob
-from convolt.cli.upscale import Upscale
+from convolt.cli.upscale import UpscaleTask
 from convolt.errors import Error
 from convolt.media.clip import Clip, Frame
 from convolt.media.clip_files import open_clip, write_clip
@@ -86,7 +86,7 @@ def _timed_case(model: Any, folder: Path, width: int, height: int, count: int) -
     outputs = [model.enlarge(pixels) for pixels in inputs]  # which also compiles and warms up
     to_and_fro = outputs + outputs[-2:0:-1]  # so that the encoder meets motion, and no cut
     held = replace(clip, path=None, frames=lambda: _as_frames(cycle(to_and_fro), count))
-    task = WithClips(Upscale(None, None, None), None, is_remote=False)
+    task = WithClips(UpscaleTask(None, None, None), None, is_remote=False)
     stages = {
         "decode": _seconds(lambda: deque(clip.frames(), 0)),
         "network": _seconds(lambda: deque(map(model.enlarge, islice(cycle(inputs), count)), 0)),

@@ -20,10 +20,10 @@ from support.upscalers import COMPACT, nearest_tensors
 import convolt
 from convolt.batch import actor
 from convolt.batch.cluster import RayWorker, Share, shares
-from convolt.batch.pipeline import Pipeline
+from convolt.batch.pipeline import Conveyor
 from convolt.batch.task import FileJob
 from convolt.batch.workers import Computed, FileWorker
-from convolt.cli.upscale import Upscale
+from convolt.cli.upscale import UpscaleTask
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Ray has no clusters on Windows")
 
@@ -206,7 +206,7 @@ def test_a_worker_that_waits_for_a_machine_holds_no_file():
 
     listener = SimpleNamespace(notice=notices.append, finished=outcomes.append)
     workers = [Stranded("stranded", Share("GPU", 1), None), Sound()]
-    Pipeline(Upscale(None, None, None), [FileJob(Path("a"))], str, workers, listener).run()
+    Conveyor(UpscaleTask(None, None, None), [FileJob(Path("a"))], str, workers, listener).run()
     assert [outcome.lines for outcome in outcomes] == [["a"]]
     assert not any("again" in notice for notice in notices)
 

@@ -22,7 +22,7 @@ from support.upscalers import nearest_tensors
 import convolt
 from convolt.batch import pipeline, task, workers
 from convolt.cli import progress
-from convolt.cli.upscale import Upscale
+from convolt.cli.upscale import UpscaleTask
 
 PATIENCE = 30  # seconds; only a failing test waits so long
 
@@ -49,13 +49,13 @@ def before(monkeypatch):
     """`before("compute", hook)` calls the hook with that method's arguments, ahead of the method."""
 
     def install(name, hook):
-        method = getattr(Upscale, name)
+        method = getattr(UpscaleTask, name)
 
         def hooked(self, *arguments):
             hook(*arguments)
             return method(self, *arguments)
 
-        monkeypatch.setattr(Upscale, name, hooked)
+        monkeypatch.setattr(UpscaleTask, name, hooked)
 
     return install
 
@@ -436,7 +436,7 @@ def test_every_job_has_one_outcome_whatever_workers_do(seed):
 
     jobs = [task.FileJob(Path(str(number))) for number in range(60)]
     listener = SimpleNamespace(notice=len, finished=outcomes.append)
-    pipeline.Pipeline(Upscale(None, None, None), jobs, read, [Flaky() for _ in range(3)], listener).run()
+    pipeline.Pipeline(UpscaleTask(None, None, None), jobs, read, [Flaky() for _ in range(3)], listener).run()
     assert sorted(outcome.place for outcome in outcomes) == list(range(60))
     done = [outcome for outcome in outcomes if outcome.was_tried and not outcome.error]
     assert [outcome.lines for outcome in done] == [[str(outcome.place)] for outcome in done]

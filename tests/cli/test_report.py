@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from convolt import DeviceError
 from convolt.cli.main import app
 from convolt.harness.ggml_cases.results import Result
-from convolt.harness.ggml_cases.sweep import Sweep
+from convolt.harness.ggml_cases.sweep import CaseSweep
 
 
 def report(*arguments):
@@ -25,7 +25,7 @@ def test_it_has_the_system_the_devices_a_sweep_and_timings():
 
 
 def test_a_failing_case_is_printed_and_nothing_is_timed(monkeypatch):
-    monkeypatch.setattr(Sweep, "_result", lambda *_: Result("fail", "NMSE 0.5", "some_kernel"))
+    monkeypatch.setattr(CaseSweep, "_result", lambda *_: Result("fail", "NMSE 0.5", "some_kernel"))
     done = report("-b", "cpu")
     assert done.exit_code == 1
     assert re.search(r"  CONV_2D\(.*\)\n    fail: NMSE 0.5 some_kernel\n", done.stdout)
@@ -36,7 +36,7 @@ def test_a_device_that_does_not_open_is_part_of_the_report(monkeypatch):
     def refuse(sweep):
         raise DeviceError("it failed its self-check")
 
-    monkeypatch.setattr(Sweep, "_open", refuse)
+    monkeypatch.setattr(CaseSweep, "_open", refuse)
     done = report("-b", "cpu")
     assert done.exit_code == 1
     assert "test on cpu\n  it failed its self-check\n" in done.stdout

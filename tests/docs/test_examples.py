@@ -23,6 +23,7 @@ SMALLEST = r"-p '\[19,19,4,16\].*f16'"  # of the CONV_2D benchmarks
 
 # Commands that would take minutes, or that need the software GPU named, and what is added to them.
 ADDED = {
+    "convolt matte clip.mp4 -o cutout.mov": "--size 64",
     "convolt test -b vulkan": "-o POOL_2D -p avg",
     "convolt perf -o CONV_2D --vs ggml,torch": SMALLEST + " ${CONVOLT_GGML:+--ggml=$CONVOLT_GGML}",
     "convolt perf --models --vs torch": "--small -p compact",

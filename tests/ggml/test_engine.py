@@ -7,11 +7,11 @@ from support.ggml_program import SmallGraph, assert_same_values, fields_of
 from support.gpu import restricted
 
 from convolt import OutOfMemoryError, UnsupportedError, UsageError
-from convolt.frontends.ggml.engine import Engine
+from convolt.frontends.ggml.engine import GraphEngine
 
 
 def engine_on(device, precision="f32", max_memory=None, fallback=True):
-    return Engine(device, precision, max_memory, fallback)
+    return GraphEngine(device, precision, max_memory, fallback)
 
 
 def layer(g):

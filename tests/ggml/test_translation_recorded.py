@@ -9,7 +9,7 @@ from support.ggml_program import HostGraph, Replay, ggml, plan_of
 from support.gpu import restricted
 
 from convolt.backends.gpu.pacing import Pace
-from convolt.frontends.ggml.engine import Engine
+from convolt.frontends.ggml.engine import GraphEngine
 
 SMALL = ["small-sd-vae-decode", "small-wan-vae-decode", "small-sd-unet", "small-wan-dit"]
 
@@ -48,7 +48,7 @@ on_ggml = functools.cache(result_of)
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_a_small_graph_matches_ggml(device, name):
-    engine = Engine(device, None, None, fallback=False)
+    engine = GraphEngine(device, None, None, fallback=False)
     assert nmse(result_of(name, engine), on_ggml(name)) < 1e-4
     assert engine.report()["repeats_at_f32"] == 0
 

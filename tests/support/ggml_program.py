@@ -15,7 +15,7 @@ import pytest
 from convolt.formats.codecs import decode, encode
 from convolt.formats.dtypes import dtype_named
 from convolt.frontends.ggml.description import GgmlGraph, GgmlTensor
-from convolt.frontends.ggml.engine import Engine
+from convolt.frontends.ggml.engine import GraphEngine
 from convolt.frontends.ggml.translation import Translator
 from convolt.graph.host_bytes import HostBytes
 from convolt.harness.ggml_cases.engines.ggml_library import ContextParameters, GgmlLibrary, Pointer
@@ -231,7 +231,7 @@ def assert_same_values(results, expected, limit=1e-10):
 
 def assert_matches_ggml(build, device, limit=1e-10, precision="f32"):
     """With no node on the host, every result, cache and weight ends up as it does on ggml's CPU backend."""
-    graph, engine = SmallGraph(build), Engine(device, precision, None, fallback=False)
+    graph, engine = SmallGraph(build), GraphEngine(device, precision, None, fallback=False)
     assert_same_values(graph.on(engine), graph.on_ggml(), limit)
     assert engine.report()["repeats_at_f32"] == 0
 

@@ -14,14 +14,14 @@ from convolt.errors import FileError
 _WILDCARD = re.compile(r"[*?[]")
 
 
-class Input(NamedTuple):
+class InputFile(NamedTuple):
     path: Path
     subfolder: Path = Path()  # below the fixed start of its pattern; its result goes there too
     is_named: bool = True  # rather than found in a folder or by a pattern
 
 
 class Found(NamedTuple):
-    inputs: list[Input]
+    inputs: list[InputFile]
     others: list[Path]  # in those folders and patterns, but not wanted
 
 
@@ -30,7 +30,7 @@ def find_inputs(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kin
 
     A file that is named is taken whatever its name, and even if it is missing: reading it will say so.
     """
-    inputs: dict[tuple[str, str], Input] = {}
+    inputs: dict[tuple[str, str], InputFile] = {}
     others: list[Path] = []
     for argument in arguments:
         files = list(_expand(argument))
@@ -57,16 +57,16 @@ def _entry(path: Path) -> tuple[str, str]:
     return os.path.realpath(path.parent), os.path.normcase(path.name)
 
 
-def _expand(argument: str) -> Iterator[Input]:
+def _expand(argument: str) -> Iterator[InputFile]:
     if is_pattern(argument):
         yield from _matches(argument)
     elif os.path.isdir(argument):  # noqa: PTH112 (Path's can raise)
-        yield from (Input(path, is_named=False) for path in _files_in(Path(argument)))
+        yield from (InputFile(path, is_named=False) for path in _files_in(Path(argument)))
     else:
-        yield Input(Path(argument))
+        yield InputFile(Path(argument))
 
 
-def _matches(pattern: str) -> Iterator[Input]:
+def _matches(pattern: str) -> Iterator[InputFile]:
     start, rest = _split(pattern)
     files: set[Path] = set()
     for name in glob.iglob(rest, root_dir=start, recursive=True):  # noqa: PTH207 (Path's takes hidden files)
@@ -77,7 +77,7 @@ def _matches(pattern: str) -> Iterator[Input]:
             files.update(_files_in(path))
     for path in sorted(files, key=_counting_order):
         subfolder = path.parent.relative_to(start)
-        yield Input(path, Path() if ".." in subfolder.parts else subfolder, is_named=False)
+        yield InputFile(path, Path() if ".." in subfolder.parts else subfolder, is_named=False)
 
 
 def _split(pattern: str) -> tuple[Path, str]:

@@ -67,7 +67,7 @@ class _Stopped(BaseException):
     """Unwinds a thread whose batch is over."""
 
 
-class Pipeline:
+class Conveyor:
     def __init__(
         self,
         task: Task,

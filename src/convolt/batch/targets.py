@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from convolt.batch.inputs import Input
+from convolt.batch.inputs import InputFile
 from convolt.batch.task import FileJob
 from convolt.errors import FileError, UsageError
 
@@ -64,7 +64,7 @@ class BatchPlan(NamedTuple):
     earlier_results: list[Path]  # among the inputs, and left out
 
 
-def plan(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> BatchPlan:
+def plan(inputs: Sequence[InputFile], naming: Naming, skip_existing: bool) -> BatchPlan:
     targets = _targets(inputs, naming)
     identities = {file.path: _identity(file.path) for file in inputs}
     by_identity = {identity: path for path, identity in identities.items() if identity}
@@ -100,7 +100,7 @@ def plan(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> BatchP
     return BatchPlan(jobs, finished, [file.path for file in inputs if file.path in earlier])
 
 
-def _targets(inputs: Sequence[Input], naming: Naming) -> dict[Path, Path]:
+def _targets(inputs: Sequence[InputFile], naming: Naming) -> dict[Path, Path]:
     if naming.output is None or is_folder_name(naming.output):
         folder = Path(naming.output or "")
         targets = {file.path: folder / file.subfolder / naming.file_name(file.path) for file in inputs}
@@ -115,7 +115,7 @@ def _targets(inputs: Sequence[Input], naming: Naming) -> dict[Path, Path]:
     return targets
 
 
-def _lies_among_results(file: Input, target: Path, naming: Naming) -> bool:
+def _lies_among_results(file: InputFile, target: Path, naming: Naming) -> bool:
     """Says whether a folder or pattern has swept up a result that an earlier run saved."""
     if file.is_named:
         return False

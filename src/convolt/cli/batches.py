@@ -10,8 +10,8 @@ from typing import Any
 
 import typer
 
-from convolt.batch.inputs import Input, find_inputs
-from convolt.batch.pipeline import Outcome, Pipeline
+from convolt.batch.inputs import InputFile, find_inputs
+from convolt.batch.pipeline import Conveyor, Outcome
 from convolt.batch.targets import Naming, plan
 from convolt.batch.task import FileJob, Task
 from convolt.batch.workers import DeviceWorker, Extras, FileWorker, real_gpus
@@ -26,27 +26,27 @@ from convolt.runtime.devices import opening_ahead
 _NAMES_IN_A_NOTICE = 3
 
 
-def photos_in(arguments: Sequence[str]) -> list[Input]:
+def photos_in(arguments: Sequence[str]) -> list[InputFile]:
     from convolt.media.reading import is_picture_name
 
     return inputs_in(arguments, is_picture_name, "pictures")
 
 
-def inputs_in(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kind: str) -> list[Input]:
+def inputs_in(arguments: Sequence[str], is_wanted: Callable[[Path], bool], kind: str) -> list[InputFile]:
     inputs, others = find_inputs(arguments, is_wanted, kind)
     if others:
         notify(f"skipping {_some(others)}: not named as {kind}")
     return inputs
 
 
-def print_each(task: Task, inputs: Sequence[Input], source: str, options: BatchOptions) -> None:
+def print_each(task: Task, inputs: Sequence[InputFile], source: str, options: BatchOptions) -> None:
     """Runs a task whose results are lines of text, with the model that `source` names, and prints them."""
     run_jobs(task, [FileJob(file.path) for file in inputs], source, options)
 
 
 def save_each(
     task: Task,
-    inputs: Sequence[Input],
+    inputs: Sequence[InputFile],
     naming: Naming,
     skip_existing: bool,
     source: str,
@@ -57,7 +57,7 @@ def save_each(
         run_jobs(task, jobs, source, options)
 
 
-def planned_jobs(inputs: Sequence[Input], naming: Naming, skip_existing: bool) -> list[FileJob]:
+def planned_jobs(inputs: Sequence[InputFile], naming: Naming, skip_existing: bool) -> list[FileJob]:
     """Pairs each input with its target, and says which inputs are passed over."""
     jobs, finished, earlier_results = plan(inputs, naming, skip_existing)
     if earlier_results:
@@ -92,7 +92,7 @@ def run_jobs(
         _workers(task, source, options, len(jobs)) as (read, workers),
         closing(display),
     ):
-        pipeline = Pipeline(task, jobs, read, workers, report)
+        pipeline = Conveyor(task, jobs, read, workers, report)
         pipeline.run()
     if len(jobs) > 1:
         report.summarise()

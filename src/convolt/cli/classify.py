@@ -37,11 +37,11 @@ def classify(
     options: BatchOptions,
 ) -> None:
     """Name what each photo shows."""
-    print_each(Classify(top), photos_in(photos), source, options)
+    print_each(ClassifyTask(top), photos_in(photos), source, options)
 
 
 @dataclass
-class Classify(ResizingTask):
+class ClassifyTask(ResizingTask):
     top: int
 
     def refusal(self, model: Model) -> str | None:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from convolt.batch.clip_task import FrameTask, WithClips
-from convolt.batch.inputs import Input
+from convolt.batch.inputs import InputFile
 from convolt.batch.targets import Naming, is_folder_name
 from convolt.cli.batches import inputs_in, planned_jobs, run_jobs
 from convolt.cli.options import BatchOptions
@@ -120,7 +120,7 @@ def _suffix(clip: Path, asked: str, naming: Naming, makes_alpha: bool) -> str | 
     return own or ".mp4"
 
 
-def _without_clashes(found: Sequence[Input], naming: Naming) -> list[Input]:
+def _without_clashes(found: Sequence[InputFile], naming: Naming) -> list[InputFile]:
     """Leaves out the videos of a folder that would stop its pictures from being saved."""
     from convolt.media.clip_files import is_video_name
 

@@ -59,11 +59,11 @@ def depth(
 ) -> None:
     """Estimate how near each pixel of a photo or a video is."""
     naming = Naming(output, "-depth", file_format, default="png", arrays=True)
-    save_each_with_clips(Depth(grey, quality), inputs, naming, codec, skip_existing, source, options)
+    save_each_with_clips(DepthTask(grey, quality), inputs, naming, codec, skip_existing, source, options)
 
 
 @dataclass
-class Depth(FrameTask):
+class DepthTask(FrameTask):
     grey: bool
     quality: int | None = None
 

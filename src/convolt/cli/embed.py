@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from convolt.batch.inputs import Input, find_inputs
+from convolt.batch.inputs import InputFile, find_inputs
 from convolt.batch.targets import Naming
 from convolt.batch.task import FileJob, ModelChoice, ResizingTask, Result
 from convolt.cli.batches import inputs_in, photos_in, save_each
@@ -73,7 +73,7 @@ def embed(
 ) -> None:
     """Save the tokens that an encoder makes of each picture or sound."""
     naming = Naming(output, "-tokens", default="npy", pictures=False, arrays=True)
-    task = Embed(not no_projector, short_context)
+    task = EmbedTask(not no_projector, short_context)
     if source is None:
         are_sounds = all(_is_sound_name(file.path) for file in _pictures_and_sounds(inputs))
         source = (defaults.EMBED_SOUNDS if are_sounds else defaults.EMBED_PICTURES).source
@@ -81,7 +81,7 @@ def embed(
 
 
 @dataclass
-class Embed(ResizingTask):
+class EmbedTask(ResizingTask):
     projector: bool
     short_context: bool
 
@@ -121,7 +121,7 @@ class Embed(ResizingTask):
         return model.profile_embedding(job.source, self.projector, self.short_context)
 
 
-def _inputs_for(choice: ModelChoice, arguments: list[str]) -> list[Input]:
+def _inputs_for(choice: ModelChoice, arguments: list[str]) -> list[InputFile]:
     """Finds the inputs. Only if folders hold both pictures and sounds is the model loaded, to choose."""
     from convolt.models.tasks.embedders import AudioEmbedder
 
@@ -130,7 +130,7 @@ def _inputs_for(choice: ModelChoice, arguments: list[str]) -> list[Input]:
     return inputs_in(arguments, _is_sound_name, "sounds") if takes_sounds else photos_in(arguments)
 
 
-def _pictures_and_sounds(arguments: list[str]) -> list[Input]:
+def _pictures_and_sounds(arguments: list[str]) -> list[InputFile]:
     from convolt.media.reading import is_picture_name
 
     def is_either(path: Path) -> bool:

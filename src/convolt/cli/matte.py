@@ -67,12 +67,12 @@ def matte(
     if size is not None and size not in range(_SIZE_STEP, MAX_SIZE + 1, _SIZE_STEP):
         raise UsageError(f"--size is a multiple of {_SIZE_STEP} up to {MAX_SIZE}, not {size}")
     naming = Naming(output, "-mask" if mask else "-cutout", file_format, default="png")
-    task = Matte(mask, size, quality)
+    task = MatteTask(mask, size, quality)
     save_each_with_clips(task, inputs, naming, codec, skip_existing, source, options, makes_alpha=not mask)
 
 
 @dataclass
-class Matte(FrameTask):
+class MatteTask(FrameTask):
     mask: bool
     size: int | None
     quality: int | None

@@ -71,13 +71,13 @@ def _sweep(mode: Mode, device: str, cases: Sequence[Case]) -> bool:
     """Prints what failed and what was timed. A device that does not open is part of the report too."""
     from convolt.harness.ggml_cases.engines.base import EngineTarget
     from convolt.harness.ggml_cases.results import exit_status
-    from convolt.harness.ggml_cases.sweep import Sweep, SweepSettings
+    from convolt.harness.ggml_cases.sweep import CaseSweep, SweepSettings
     from convolt.harness.reporting import one_line
 
     print(f"\n{mode} on {device}", flush=True)
     results = []
     try:
-        with Sweep(SweepSettings(mode, EngineTarget("convolt", device)), cases) as sweep:
+        with CaseSweep(SweepSettings(mode, EngineTarget("convolt", device)), cases) as sweep:
             for case, result in sweep.results():
                 results.append(result)
                 if result.status in ("fail", "crashed"):

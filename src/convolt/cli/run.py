@@ -24,7 +24,7 @@ from convolt.formats.quantized import Quantized
 from convolt.graph.host_array import host_array
 from convolt.graph.trace import TensorType
 from convolt.runtime.program import Program, saved_program
-from convolt.runtime.program_file import SavedFunction, Variant, describe, read_program
+from convolt.runtime.program_file import SavedFunction, SavedGraph, describe, read_program
 
 FileArgument = Annotated[
     Path, typer.Argument(metavar="FILE", help="A program saved by Program.save.", readable=False)
@@ -102,7 +102,7 @@ def _read_array(path: Path) -> NDArray[Any]:
         raise FileError(f"cannot read {path}: {error}") from error
 
 
-def _variant_for(function: SavedFunction, arrays: Sequence[NDArray[Any]]) -> Variant:
+def _variant_for(function: SavedFunction, arrays: Sequence[NDArray[Any]]) -> SavedGraph:
     """Chooses the saved variant by the arrays alone. Its static arguments stay as they were saved."""
     given = [TensorType(*host_array(array)[1:]) for array in arrays]
     fitting = [

@@ -73,12 +73,12 @@ def segment(
     if any(min(position) < 0 for position in inside + outside):
         raise UsageError("a point is counted from the top left, so X and Y are not below 0")
 
-    task = Segment(inside, outside, boxes[0] if boxes else None)
+    task = SegmentTask(inside, outside, boxes[0] if boxes else None)
     save_each(task, photos_in(photos), Naming(output, "-mask", default="png"), skip_existing, source, options)
 
 
 @dataclass
-class Segment(Task):
+class SegmentTask(Task):
     points: list[list[float]]
     exclude: list[list[float]]
     box: list[float] | None

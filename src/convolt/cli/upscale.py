@@ -66,11 +66,13 @@ def upscale(
     if scale is not None and not 0 < scale < math.inf:
         raise UsageError(f"--scale is a number above 0, not {scale:g}")
     naming = Naming(output, "-upscaled", file_format)
-    save_each_with_clips(Upscale(scale, tile, quality), inputs, naming, codec, skip_existing, source, options)
+    save_each_with_clips(
+        UpscaleTask(scale, tile, quality), inputs, naming, codec, skip_existing, source, options
+    )
 
 
 @dataclass
-class Upscale(FrameTask):
+class UpscaleTask(FrameTask):
     scale: float | None
     tile: int | None
     quality: int | None

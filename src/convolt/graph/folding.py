@@ -55,7 +55,7 @@ def fold_constants(graph: Graph, evaluate: Evaluate) -> Graph:
 
 
 def constant_view(node: Node) -> View | None:
-    """Where the node's values lie, if it is a constant or a view of one. Nothing is read."""
+    """Finds the node's values without reading them, if it is a constant or a view of one."""
     moves = []
     while isinstance(node.op, ViewOp):
         moves.append(node.op)

@@ -68,7 +68,7 @@ class Op:
         raise NotImplementedError
 
     def index_limits(self, *shapes: Shape) -> Mapping[int, int]:
-        """For each input that holds indices, the bound that its values must stay below."""
+        """Gives each input that holds indices the bound that its values must stay below."""
         return {}
 
     def flops(self, result: Shape, *inputs: Shape) -> int:

@@ -211,7 +211,7 @@ def _peak_of(node: Node) -> float:
 
 
 def _floats(node: Node | None) -> View | None:
-    """Where the node's values lie, if they are constant and NumPy can compute with them."""
+    """Finds the node's values, if they are constant and NumPy can compute with them."""
     return constant_view(node) if node is not None and node.dtype.numpy is not None else None
 
 

@@ -88,7 +88,7 @@ def _attention_parts(product: Node) -> tuple[list[Node], float, list[Node]] | No
 
 
 def _attention(product: Node) -> Node | None:
-    """As with the op, a query whose every key is masked then gives zeros and not NaN."""
+    """Joins products and a softmax into attention. A fully masked query then gives zeros, not NaN."""
     if (parts := _attention_parts(product)) is None:
         return None
     chain, scale, masks = parts

@@ -176,7 +176,7 @@ def as_tensor(value: TensorLike) -> Tensor:
 
 
 def as_floats(value: TensorLike) -> Tensor:
-    """For ops without kernels for integers or blocks: those are converted first."""
+    """Converts integers and blocks to floats, for the ops that have no kernel for them."""
     tensor = as_tensor(value)
     dtype = tensor._node.dtype
     return apply(Copy(F32), tensor) if dtype.is_blocked or dtype == I32 else tensor

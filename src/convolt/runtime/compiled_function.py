@@ -97,7 +97,7 @@ class CompiledFunction:
         return CompiledFunction(self.function, self.workspace, precision, self._fallback)
 
     def signatures(self) -> list[Signature]:
-        """Those that it was called with or told to remember."""
+        """Returns the signatures that it was called with or told to remember."""
         return list(self._seen.values())
 
     def remember(self, signature: Signature) -> None:

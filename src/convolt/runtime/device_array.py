@@ -72,7 +72,7 @@ class DeviceArray:
 
 
 def resident_bytes(values: Iterable[object]) -> int:
-    """Of those that are `DeviceArray`s."""
+    """Sums the bytes of the arguments that are `DeviceArray`s."""
     arrays = (each for each in values if isinstance(each, DeviceArray))
     return sum(each._dtype.nbytes(math.prod(each.shape)) for each in arrays)
 

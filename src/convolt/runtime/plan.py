@@ -57,7 +57,7 @@ class Plan:
 
     @functools.cached_property
     def constants(self) -> Constants:
-        """Those on the chosen device."""
+        """The constants that the chosen device needs."""
         return constants_on(self.placement.device, self.schedule)
 
     def footprint(self, argument_bytes: int = 0, keep: bool = False) -> Footprint:

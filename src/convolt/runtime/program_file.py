@@ -32,7 +32,7 @@ FORMAT_VERSION = 1
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
-class Variant(NamedTuple):
+class SavedGraph(NamedTuple):
     """The graph for one signature: a `TensorType` for each array, and the static arguments."""
 
     signature: Sequence[object]
@@ -44,7 +44,7 @@ class Variant(NamedTuple):
 class SavedFunction:
     """Stands in for the function that was saved, so that a `Program` can trace it."""
 
-    variants: Sequence[Variant]
+    variants: Sequence[SavedGraph]
     precision: Precision
 
     def __call__(self, *arguments: object) -> Tensor | tuple[Tensor, ...]:
@@ -57,7 +57,7 @@ class SavedFunction:
         results = tuple(map(Tensor, graph.outputs))
         return results if variant.returns_tuple else results[0]
 
-    def _variant(self, signature: Sequence[object]) -> Variant:
+    def _variant(self, signature: Sequence[object]) -> SavedGraph:
         for variant in self.variants:
             if describe(variant.signature) == describe(signature):
                 return variant
@@ -151,21 +151,21 @@ def _decode_file(file: Checkpoint) -> SavedFunction:
     return SavedFunction(_decode_variants(text, nodes), decode(metadata["convolt.precision"], Precision))
 
 
-def _decode_variants(text: str, tensors: Mapping[str, Node]) -> list[Variant]:
+def _decode_variants(text: str, tensors: Mapping[str, Node]) -> list[SavedGraph]:
     variants = [_decode_variant(stored, tensors) for stored in parse_json(text, "the graph")]
     if not variants:
         raise ValueError("it holds no graph")
     return variants
 
 
-def _decode_variant(stored: Json, tensors: Mapping[str, Node]) -> Variant:
+def _decode_variant(stored: Json, tensors: Mapping[str, Node]) -> SavedGraph:
     graph, arguments = decode_graph(stored, tensors), stored["arguments"]
     returns_tuple = decode(stored["returns_tuple"], bool)
     if arguments.count("array") != len(graph.inputs) or (len(graph.outputs) > 1 and not returns_tuple):
         raise ValueError("a graph does not fit its signature")
     arrays = (TensorType(node.shape, node.dtype) for node in graph.inputs)
     signature = [next(arrays) if item == "array" else _decode_static(item) for item in arguments]
-    return Variant(signature, graph, returns_tuple)
+    return SavedGraph(signature, graph, returns_tuple)
 
 
 _STATIC_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}

@@ -12,7 +12,7 @@ from convolt.harness.ggml_cases.engines.base import EngineTarget
 from convolt.harness.ggml_cases.grammar import parse
 from convolt.harness.ggml_cases.jobs import CaseJob
 from convolt.harness.ggml_cases.run import run
-from convolt.harness.ggml_cases.sweep import Sweep, SweepSettings
+from convolt.harness.ggml_cases.sweep import CaseSweep, SweepSettings
 
 FAULTY = EngineTarget("convolt", FaultyDevice)
 MIXED = [fault.case for fault in (Fault.NONE, Fault.WRONG_VALUE, Fault.DECLINES, Fault.BUG)]
@@ -22,7 +22,7 @@ MIXED = [fault.case for fault in (Fault.NONE, Fault.WRONG_VALUE, Fault.DECLINES,
 def swept():
     """One sweep, with a sound case after every fault."""
     cases = [case for fault in Fault for case in (fault.case, Fault.NONE.case)]
-    with Sweep(SweepSettings("test", FAULTY, seed=7, workers=1, timeout=3), cases) as sweep:
+    with CaseSweep(SweepSettings("test", FAULTY, seed=7, workers=1, timeout=3), cases) as sweep:
         outcomes = list(sweep.results())
     assert [case for case, _ in outcomes] == cases
     return [result for _, result in outcomes]
@@ -62,7 +62,7 @@ def test_several_workers_report_in_order():
     faults = [Fault.SEGFAULT, Fault.NONE, Fault.NAN, Fault.DECLINES]
     cases = [fault.case for fault in faults] * 10
     cases[4::4] = [Fault.NONE.case] * 9
-    with Sweep(SweepSettings("test", FAULTY, workers=3), cases) as sweep:
+    with CaseSweep(SweepSettings("test", FAULTY, workers=3), cases) as sweep:
         statuses = [result.status for _, result in sweep.results()]
     assert statuses == ["crashed", "ok", "fail", "unsupported"] + ["ok", "ok", "fail", "unsupported"] * 9
 
@@ -124,7 +124,7 @@ def test_a_device_that_declines_everything_does_not_pass(capsys):
 
 def test_perf_takes_f16_where_there_are_matrix_units():
     for asked, expected in (None, "f16"), ("f32", "f32"):
-        with Sweep(SweepSettings("perf", EngineTarget("convolt", MatrixDevice), asked), MIXED) as sweep:
+        with CaseSweep(SweepSettings("perf", EngineTarget("convolt", MatrixDevice), asked), MIXED) as sweep:
             assert list(sweep.precisions) == [expected]
 
 

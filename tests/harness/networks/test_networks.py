@@ -15,7 +15,7 @@ from convolt.backends.cpu.machine import cpu_info
 from convolt.harness import timing
 from convolt.harness.networks import pytorch
 from convolt.harness.networks.catalogue import NETWORKS, select_networks
-from convolt.harness.networks.ours import Task
+from convolt.harness.networks.ours import TimedCall
 from convolt.runtime import devices
 
 
@@ -43,7 +43,7 @@ def reference_of(subject):
 @pytest.mark.parametrize("name", [network.name for network in NETWORKS])
 def test_ours_and_the_gpus_form_of_the_peer_match_the_reference(name, tmp_path):
     subject = prepared(name, tmp_path)
-    assert Task(subject, "cpu", "f32").error() < 1e-4
+    assert TimedCall(subject, "cpu", "f32").error() < 1e-4
 
     reference = reference_of(subject)
     pytorch._lay_out(reference.module.half(), "channels_last")
@@ -66,7 +66,7 @@ def test_an_error_is_relative_and_the_worst_of_its_results(tmp_path):
 
 
 def test_counts_are_those_of_the_network(gpu, tmp_path):
-    task = Task(prepared("real-esrgan-compact", tmp_path), gpu, "f32")
+    task = TimedCall(prepared("real-esrgan-compact", tmp_path), gpu, "f32")
     weights = 9 * 64 * (3 + 16 * 64 + 48)
     counts = task.counts()
     assert counts.flops == pytest.approx(2 * weights * 24 * 24, rel=1e-3)
@@ -78,7 +78,7 @@ def test_counts_are_those_of_the_network(gpu, tmp_path):
 def test_a_fallback_never_counts(gpu, tmp_path, monkeypatch):
     monkeypatch.setitem(devices._opened, gpu, restricted(gpu, lambda kernel: kernel.family != "pool"))
     with pytest.raises(UnsupportedError, match="declines max_pool2d"):
-        Task(prepared("resnet-50", tmp_path), gpu, "f32").error()
+        TimedCall(prepared("resnet-50", tmp_path), gpu, "f32").error()
 
 
 def test_a_peer_with_a_wrong_result_is_marked(tmp_path):

@@ -28,7 +28,7 @@ class Patch:
     def __init__(
         self, x: NDArray[Any], window: Window, positions: Tile, order: Shape | None = None, fill: float = 0
     ) -> None:
-        """Without an `order` for its axes, the patch keeps that of `x`, and is copied only if it must be."""
+        """Takes a patch of `x`, in the same order of axes unless `order` is given. It may be a view."""
         self._window, self._counts, self._fill = window, shape_of(positions), fill
         self._borders: list[Tile] = []
         shape, kept, inside = list(x.shape[:2]), [slice(None)] * 2, [slice(None)] * 2

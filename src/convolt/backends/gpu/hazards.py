@@ -23,7 +23,7 @@ _Pattern = tuple[int, Shape, Shape, int]  # an element's bytes, then the shape, 
 
 
 def waits(launches: Sequence[Launch], places: Places) -> list[bool]:
-    """For each launch, whether it needs a barrier before it."""
+    """Says of each launch whether it needs a barrier before it."""
 
     def span(view: View) -> _Span:
         place, (start, end) = places[view.storage], view.byte_range

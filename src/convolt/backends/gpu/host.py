@@ -110,7 +110,7 @@ class Host(ABC):
     def record_each(
         self, runs: Sequence[Sequence[Dispatch]], buffers: Sequence[GpuBuffer]
     ) -> Sequence[Recording]:
-        """As `record`, for recordings that live as long as each other and so may share memory."""
+        """Makes several recordings that live as long as each other, and so may share memory."""
         return [self.record(dispatches, buffers) for dispatches in runs]
 
     @abstractmethod

@@ -112,7 +112,7 @@ def launch(
 def launch_threads(
     kernel: Kernel, threads: int, constants: Mapping[str, int], arguments: Arguments, output: View
 ) -> GpuLaunch:
-    """For kernels whose threads work alone, each on the item that `threadIndex` gives it."""
+    """Launches a kernel whose threads work alone, each on the item that `threadIndex` gives it."""
     if threads > MAX_INDEX - GRID_ROW * kernel.threads:
         raise TooLarge(f"{threads} threads are too many for 32-bit indices")
     return launch(kernel, ceil_div(threads, kernel.threads), constants, arguments, output)

@@ -22,7 +22,7 @@ VARIABLE = "CONVOLT_TUNING"
 
 
 def tuning_path() -> Path | None:
-    """None if tuning is switched off."""
+    """Returns the tuning file's path, or None if tuning is switched off."""
     named = os.environ.get(VARIABLE, "")
     if named.lower() == "off":
         return None

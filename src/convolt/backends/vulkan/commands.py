@@ -100,7 +100,7 @@ class VulkanRecording(CommandBuffer, Recording):
     def dispatch(
         self, dispatches: Sequence[Dispatch], offsets: dict[bytes, int], timestamps: Handle = None
     ) -> None:
-        """With a query pool, every dispatch waits, and a timestamp stands before the first and after each."""
+        """Records the dispatches. With a query pool, each one waits and gets a timestamp."""
         commands, bound = self.handle, None
         if timestamps:
             vk.lib.vkCmdResetQueryPool(commands, timestamps, 0, len(dispatches) + 1)

@@ -34,7 +34,7 @@ class _Planned(NamedTuple):
     stretches: list[Stretch]
 
 
-class Engine:
+class GraphEngine:
     """Serves one program, one call at a time. The default precision is f16 if there are matrix units."""
 
     def __init__(self, device: str, precision: str | None, max_memory: int | None, fallback: bool) -> None:

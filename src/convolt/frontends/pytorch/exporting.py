@@ -14,7 +14,7 @@ import torch
 from convolt.errors import UnsupportedError, UsageError
 from convolt.frontends.pytorch.interpreter import interpret
 from convolt.frontends.pytorch.translations import TRANSLATIONS, name_of
-from convolt.frontends.pytorch.weights import Weights
+from convolt.frontends.pytorch.weights import ModuleWeights
 from convolt.graph.tensor import Tensor
 
 _MAX_EXPORTED_SHAPES = 8
@@ -49,7 +49,7 @@ class ImportedModule:
             for argument, dtype in zip(arguments, self._dtypes, strict=True)
         ]
         exported = self._exported(*signature)
-        weights = Weights(exported, self._constants)
+        weights = ModuleWeights(exported, self._constants)
         results = interpret(exported, arguments, weights, self._name)
         self._constants = weights.constants
         return results[0] if len(results) == 1 else tuple(results)

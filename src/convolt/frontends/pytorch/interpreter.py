@@ -18,7 +18,7 @@ from convolt.frontends.pytorch.translations import (
     TRANSLATIONS,
     name_of,
 )
-from convolt.frontends.pytorch.weights import Weights, as_array
+from convolt.frontends.pytorch.weights import ModuleWeights, as_array
 from convolt.graph.tensor import Tensor, as_tensor
 
 _READ_ONLY_THE_SHAPE = ("empty_like", "full_like", "ones_like", "zeros_like")
@@ -30,7 +30,7 @@ class _Missing(Exception):
     """An op, or a form of one, that has no translation."""
 
 
-def interpret(exported: Any, arguments: Sequence[Any], weights: Weights, network: str) -> list[Any]:
+def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, network: str) -> list[Any]:
     """Returns the graph's results. It carries on past a missing op, to report them all at once."""
     values = _inputs(exported, arguments)
     missing: dict[str, list[str]] = {}
@@ -67,7 +67,7 @@ def _inputs(exported: Any, arguments: Sequence[Any]) -> dict[Any, Any]:
     }
 
 
-def _evaluate(node: Any, values: dict[Any, Any], weights: Weights) -> Any:
+def _evaluate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any:
     name, expected = name_of(node.target), node.meta.get("val")
     args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
     if node.target is operator.getitem and not node.users:
@@ -87,7 +87,7 @@ def _evaluate(node: Any, values: dict[Any, Any], weights: Weights) -> Any:
     return node.target(*args, **kwargs)
 
 
-def _translate(node: Any, values: dict[Any, Any], weights: Weights) -> Any:
+def _translate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any:
     name, expected = name_of(node.target), node.meta.get("val")
     if name not in TRANSLATIONS:
         raise _Missing(name)
@@ -123,7 +123,7 @@ def _is_traced(value: Any) -> bool:
     return any(map(_is_traced, value)) if isinstance(value, list | tuple) else isinstance(value, Tensor)
 
 
-def _operand(node: Any, value: Any, weights: Weights | None) -> Any:
+def _operand(node: Any, value: Any, weights: ModuleWeights | None) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     return weights.operand(node, value) if weights else as_array(value)

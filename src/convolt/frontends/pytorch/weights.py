@@ -26,7 +26,7 @@ def _sharing_memory(value: Any) -> Tensor:
     return Tensor(constant(HostBytes.owning(dense), dense.shape, F32)).permute([*map(order.index, axes)])
 
 
-class Weights:
+class ModuleWeights:
     """The constants of one trace. It takes over those that are among the `earlier` ones.
 
     A constant is known by its recipe: the name of a parameter or buffer, or the op and arguments that

@@ -9,7 +9,7 @@ from convolt.errors import FileError
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.reports import REPORTS
 from convolt.harness.ggml_cases.results import exit_status
-from convolt.harness.ggml_cases.sweep import Sweep, SweepSettings
+from convolt.harness.ggml_cases.sweep import CaseSweep, SweepSettings
 from convolt.notices import notices
 
 
@@ -21,7 +21,7 @@ def run(settings: SweepSettings, cases: Sequence[Case], output: str = "console")
         except OSError as error:
             raise FileError(f"cannot make the folder {settings.dump}: {error.strerror}") from None
     outcomes = []
-    with Sweep(settings, cases) as sweep, contextlib.closing(sweep.results()) as results:
+    with CaseSweep(settings, cases) as sweep, contextlib.closing(sweep.results()) as results:
         report = REPORTS[output](sweep)
         _print(report.opening())
         for case, result in results:

@@ -39,7 +39,7 @@ class SweepSettings:
     peers: Sequence[PeerName] = ()
 
 
-class Sweep:
+class CaseSweep:
     """A run over many cases. Entering its context opens the device and the peers in a worker."""
 
     def __init__(self, settings: SweepSettings, cases: Sequence[Case]) -> None:

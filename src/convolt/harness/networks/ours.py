@@ -22,7 +22,7 @@ from convolt.runtime.inspection.profile import Profile
 from convolt.runtime.program import compile
 
 
-class Task(NamedTuple):
+class TimedCall(NamedTuple):
     """Checks and times one network on our device. A worker keeps its model between calls."""
 
     subject: Subject
@@ -84,7 +84,7 @@ class Task(NamedTuple):
 
 
 class _Loaded:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: TimedCall) -> None:
         subject, self._device = task.subject, task.device
         self.runner = subject.network.runner(subject.weights, task.device, task.precision, subject.input())
         self.first_result = self.runner.on_host()

@@ -14,7 +14,7 @@ from convolt.backends.base import DeviceInfo, Precision
 from convolt.errors import Error, UnsupportedError
 from convolt.harness.networks import pytorch
 from convolt.harness.networks.catalogue import Network
-from convolt.harness.networks.ours import Task
+from convolt.harness.networks.ours import TimedCall
 from convolt.harness.networks.results import NetworkResult, PeerResult
 from convolt.harness.reporting import Status
 from convolt.harness.worker import Crash, WorkerProcess
@@ -64,7 +64,7 @@ class Trial:
         wrong = set(plan.checked)
         for precision in plan.checked:
             with self._reporting(f"at {precision}"), self._new_worker(threads) as worker:
-                error = worker.call(Task(prepared.subject, plan.device.name, precision).error)
+                error = worker.call(TimedCall(prepared.subject, plan.device.name, precision).error)
                 wrong -= {precision} if result.accepts(precision, error) else set()
         self._prepared = None if plan.timed in wrong else prepared
         return None
@@ -73,7 +73,7 @@ class Trial:
         if self._prepared is None:
             return
         plan, result, subject = self._plan, self.result, self._prepared.subject
-        task = Task(subject, plan.device.name, plan.timed)
+        task = TimedCall(subject, plan.device.name, plan.timed)
         with self._reporting(f"timing at {plan.timed}"), self._new_worker() as worker:
             start = time.perf_counter()
             worker.call(task.first_result)

@@ -221,7 +221,7 @@ def _token_runs(tokens: NDArray[Any], length: int) -> list[tuple[Any, ...]]:
 
 
 def _attention(op: Attention, has_all_keys: bool, query: Tensor, key: Tensor, value: Tensor) -> Any:
-    """For a block of keys, it also gives the block's weight: the logarithm of its softmax's denominator."""
+    """Attends to a block of keys, and also gives the logarithm of its softmax's denominator."""
     if has_all_keys:
         return apply(op, query, key, value)
     scores = query @ key.transpose(-1, -2) * op.scale

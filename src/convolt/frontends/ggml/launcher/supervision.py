@@ -58,7 +58,7 @@ def _end_with_parent() -> None:
 
 
 def _is_in_foreground() -> bool:
-    """If so, a Ctrl-C has reached the program too, and many programs quit at a second one."""
+    """Says whether a Ctrl-C reaches the program by itself. Many programs quit at a second one."""
     try:
         with Path("/dev/tty").open("rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

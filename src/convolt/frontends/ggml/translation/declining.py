@@ -1,10 +1,10 @@
 """How the translator says that it cannot express a node."""
 
 
-class Declined(Exception):
+class Untranslatable(Exception):
     """Carries the reason. The node then runs on the program's own CPU backend."""
 
 
 def decline_unless(condition: object, reason: str) -> None:
     if not condition:
-        raise Declined(reason)
+        raise Untranslatable(reason)

@@ -87,7 +87,7 @@ def _rope(
 
 
 def _sectors(mode: int, pairs: int, sections: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each pair, which of a token's coordinates turns it, and the power that its frequency has."""
+    """Gives each pair the token's coordinate that turns it, and the power of its frequency."""
     index = np.arange(pairs)
     if not mode & _SECTIONS:
         return np.zeros_like(index), index

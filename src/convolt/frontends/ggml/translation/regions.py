@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convolt.formats.dtypes import ALL, DType
 from convolt.frontends.ggml.description import GgmlTensor, ProgramMemory
-from convolt.frontends.ggml.translation.declining import Declined, decline_unless
+from convolt.frontends.ggml.translation.declining import Untranslatable, decline_unless
 from convolt.frontends.ggml.translation.runs import remembered
 from convolt.graph.node import Shape
 from convolt.graph.view import Storage, View, dense_strides
@@ -71,7 +71,7 @@ class Window(NamedTuple):
 
 def dtype_of(tensor: GgmlTensor) -> DType:
     if tensor.type not in _DTYPES:
-        raise Declined(f"convolt has no type {tensor.type}")
+        raise Untranslatable(f"convolt has no type {tensor.type}")
     return _DTYPES[tensor.type]
 
 

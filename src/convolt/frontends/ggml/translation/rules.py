@@ -10,7 +10,7 @@ from convolt import ops
 from convolt.formats.dtypes import DType
 from convolt.frontends.ggml.description import GgmlTensor
 from convolt.frontends.ggml.translation.alignment import elementwise
-from convolt.frontends.ggml.translation.declining import Declined, decline_unless
+from convolt.frontends.ggml.translation.declining import Untranslatable, decline_unless
 from convolt.frontends.ggml.translation.regions import dtype_of
 from convolt.frontends.ggml.translation.storages import Storages
 from convolt.frontends.ggml.translation.strided import Strided
@@ -50,7 +50,7 @@ class Call:
     def _index(self, slot: int) -> int:
         index = self.node.sources[slot] if slot < len(self.node.sources) else None
         if index is None:
-            raise Declined(f"operand {slot} is missing")
+            raise Untranslatable(f"operand {slot} is missing")
         return index
 
 
@@ -81,7 +81,7 @@ def result_of(call: Call) -> Strided:
     """The node's value in its own shape and type. What a later ggml may add to an op is declined."""
     node = call.node
     if node.op not in RULES:
-        raise Declined("convolt has no such op")
+        raise Untranslatable("convolt has no such op")
     translate, operands, layout = RULES[node.op]
     decline_unless(set(node.sources[operands:]) <= {None}, "it has an unknown operand")
     decline_unless(not any(node.params[layout.size :]), "it has an unknown parameter")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from convolt import ops
 from convolt.formats.dtypes import DType
 from convolt.frontends.ggml.description import GgmlTensor
-from convolt.frontends.ggml.translation.declining import Declined, decline_unless
+from convolt.frontends.ggml.translation.declining import Untranslatable, decline_unless
 from convolt.frontends.ggml.translation.regions import Region, Window, region_of
 from convolt.frontends.ggml.translation.runs import as_box, axes_of
 from convolt.frontends.ggml.translation.strided import Strided
@@ -105,7 +105,7 @@ def overwritten(contents: Strided, region: Region, value: Strided) -> Strided:
     old = contents.tensor().reshape(-1)
     boxed = as_box(old.shape, axes_of(shape, strides), region.offset)
     if boxed is None:
-        raise Declined("a write into a view is not a box of its owner")
+        raise Untranslatable("a write into a view is not a box of its owner")
     box, (starts, located) = boxed
     lengths = [1] * len(box)
     for length, axis, step in (move for moves in located for move in moves):

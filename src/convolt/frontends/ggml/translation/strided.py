@@ -78,7 +78,7 @@ class Strided(NamedTuple):
         return Strided(self.node, found[0], self.offset + found[1])
 
     def unrepeated(self) -> Strided:
-        """With length 1 on each axis that only repeats, for an op that broadcasts."""
+        """Returns the value with length 1 on each axis that only repeats, for an op that broadcasts."""
         axes = (axis if any(stride for _, stride in axis) else () for axis in self.axes)
         return Strided(self.node, tuple(axes), self.offset)
 
@@ -92,7 +92,7 @@ class Strided(NamedTuple):
         return self._gathered()
 
     def image(self) -> Tensor:
-        """As `[N, C, *spatial]`. If that takes a copy, the copy has its channels last."""
+        """Returns the value as `[N, C, *spatial]`. If that takes a copy, its channels are last."""
         if all(len(axis) <= 1 for axis in self.axes):
             return self.tensor()
         last = len(self.axes) - 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convolt.errors import UsageError
 from convolt.formats.dtypes import DType
 from convolt.frontends.ggml.description import GgmlGraph, GgmlTensor
-from convolt.frontends.ggml.translation.declining import Declined
+from convolt.frontends.ggml.translation.declining import Untranslatable
 from convolt.frontends.ggml.translation.regions import Window
 from convolt.frontends.ggml.translation.rules import Call, result_of
 from convolt.frontends.ggml.translation.storages import Storages, owner_of
@@ -93,7 +93,7 @@ class Translator:
             try:
                 value = result_of(Call(tensors[index], tensors, storages))
                 storages.write(index, value, position)
-            except (Declined, UsageError) as error:
+            except (Untranslatable, UsageError) as error:
                 nodes, reason = range(nodes.start, position), str(error)
                 break
             values.append((position, value.node))

@@ -17,7 +17,7 @@ _NUDGES_AT_ONCE = 4096
 
 
 class ProgramEnded(BaseException):
-    """Not an `Exception`, as no handler of failures may stand in its way."""
+    """Says that the program is gone. It is no `Exception`, so that no handler of failures catches it."""
 
 
 class Channel(ABC):

@@ -13,7 +13,7 @@ from convolt.errors import DeviceError
 from convolt.frontends.ggml.description import GgmlGraph, GgmlTensor
 from convolt.frontends.ggml.worker.channel import Channel
 from convolt.frontends.ggml.worker.protocol import NAME_BYTES, NAME_SLOTS, PLACE, RECORD, ReplyKind, Request
-from convolt.frontends.ggml.worker.regions import Region
+from convolt.frontends.ggml.worker.regions import SharedRegion
 
 _RECORDS_START = NAME_SLOTS * NAME_BYTES
 
@@ -24,9 +24,9 @@ class DescribedGraph:
     def __init__(
         self,
         request: Request,
-        regions: Mapping[int, Region],
+        regions: Mapping[int, SharedRegion],
         channel: Channel,
-        note_upload: Callable[[Region], None],
+        note_upload: Callable[[SharedRegion], None],
     ) -> None:
         self._request, self._regions, self._channel = request, regions, channel
         self._note_upload = note_upload
@@ -84,7 +84,7 @@ class DescribedGraph:
     def _name_in(self, slot: int) -> str:
         return bytes(self._description[slot * NAME_BYTES :][:NAME_BYTES]).rstrip(b"\0").decode()
 
-    def _place_of(self, tensor: int) -> tuple[Region | None, int, int]:
+    def _place_of(self, tensor: int) -> tuple[SharedRegion | None, int, int]:
         """An empty tensor may be in no region."""
         start = _RECORDS_START + (tensor + 1) * RECORD.size - PLACE.size
         region, offset, size = PLACE.unpack_from(self._description, start)

@@ -20,7 +20,7 @@ _MAP_FIXED = 0x10  # on Linux and on macOS
 _PREFAULT_GRANULES = 1024  # at a time, as each piece must win the interpreter's lock again
 
 
-class Region:
+class SharedRegion:
     """One of ggml's buffers or a graph's description, followed by how often each granule was written."""
 
     def __init__(self, request: Request, program_id: int) -> None:
@@ -61,7 +61,7 @@ class Region:
         _map(descriptor, self.bytes.size, self.bytes.ctypes.data)
 
 
-class Regions(dict[int, Region]):
+class Regions(dict[int, SharedRegion]):
     def __missing__(self, region: int) -> NoReturn:
         raise OutOfMemoryError("the worker could not map one of the program's buffers")
 

@@ -20,7 +20,7 @@ from contextlib import suppress
 from convolt.backends.gpu.disk_cache import DiskCache
 from convolt.errors import UsageError
 from convolt.frontends.ggml.worker.channel import SocketChannel
-from convolt.frontends.ggml.worker.regions import Region
+from convolt.frontends.ggml.worker.regions import SharedRegion
 
 DELAY_VARIABLE = "CONVOLT_GGML_RELEASE_AFTER"
 _DEFAULT_DELAY = "10"  # seconds, so that a short run writes nothing
@@ -41,11 +41,11 @@ def release_delay() -> float:
 class WeightRelease:
     def __init__(self, channel: SocketChannel) -> None:
         self._channel = channel
-        self._due: weakref.WeakKeyDictionary[Region, float] = weakref.WeakKeyDictionary()
+        self._due: weakref.WeakKeyDictionary[SharedRegion, float] = weakref.WeakKeyDictionary()
         self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def schedule(self, region: Region) -> None:
+    def schedule(self, region: SharedRegion) -> None:
         if region.size >= _SMALLEST and not region.is_in_file:
             with self._changed:
                 self._due[region] = time.monotonic() + release_delay()
@@ -56,7 +56,7 @@ class WeightRelease:
             with suppress(OSError):  # a full or read-only disk only costs memory
                 self._offer_file(self._wait_for_one())
 
-    def _wait_for_one(self) -> Region:
+    def _wait_for_one(self) -> SharedRegion:
         with self._changed:
             while True:
                 now = time.monotonic()
@@ -66,7 +66,7 @@ class WeightRelease:
                 soonest = min(self._due.values(), default=math.inf)
                 self._changed.wait(min(soonest - now, threading.TIMEOUT_MAX))
 
-    def _offer_file(self, region: Region) -> None:
+    def _offer_file(self, region: SharedRegion) -> None:
         folder = DiskCache().folder.parent
         folder.mkdir(parents=True, exist_ok=True)
         if region.is_in_file or shutil.disk_usage(folder).free < region.size + _DISK_RESERVE:

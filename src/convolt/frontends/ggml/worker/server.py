@@ -22,21 +22,21 @@ from convolt.frontends.ggml.worker import protocol
 from convolt.frontends.ggml.worker.channel import Channel, ProgramEnded, SocketChannel, inherited_channel
 from convolt.frontends.ggml.worker.described import DescribedGraph
 from convolt.frontends.ggml.worker.protocol import ReplyKind, Request, RequestKind
-from convolt.frontends.ggml.worker.regions import Region, Regions
+from convolt.frontends.ggml.worker.regions import Regions, SharedRegion
 from convolt.frontends.ggml.worker.release import WeightRelease, release_delay
 from convolt.notices import notices
 
 if TYPE_CHECKING:
-    from convolt.frontends.ggml.engine import Engine
+    from convolt.frontends.ggml.engine import GraphEngine
 
 
-def open_engine(settings: BackendSettings) -> Engine:
-    from convolt.frontends.ggml.engine import Engine
+def open_engine(settings: BackendSettings) -> GraphEngine:
+    from convolt.frontends.ggml.engine import GraphEngine
 
-    return Engine(settings.device, settings.precision, settings.max_memory, settings.fallback)
+    return GraphEngine(settings.device, settings.precision, settings.max_memory, settings.fallback)
 
 
-def serve(make_engine: Callable[[BackendSettings], Engine] = open_engine) -> NoReturn:
+def serve(make_engine: Callable[[BackendSettings], GraphEngine] = open_engine) -> NoReturn:
     """The command line has the program's process id, and then the inherited connections."""
     program_id, *handles = map(int, sys.argv[1:])
     server = _Server(inherited_channel(handles), program_id, make_engine)
@@ -62,7 +62,7 @@ class _KeptNotices(logging.Handler):
 
 class _Server:
     def __init__(
-        self, channel: Channel, program_id: int, make_engine: Callable[[BackendSettings], Engine]
+        self, channel: Channel, program_id: int, make_engine: Callable[[BackendSettings], GraphEngine]
     ) -> None:
         self._channel, self._program_id = channel, program_id
         self._regions = Regions()
@@ -98,7 +98,7 @@ class _Server:
         finally:
             os._exit(0)
 
-    def _open(self, make_engine: Callable[[BackendSettings], Engine]) -> Engine:
+    def _open(self, make_engine: Callable[[BackendSettings], GraphEngine]) -> GraphEngine:
         release_delay()  # a wrong value is reported even if no weight is ever released
         return make_engine(BackendSettings.from_variables())
 
@@ -110,14 +110,14 @@ class _Server:
     def _prefault(self) -> None:
         while self._has_new_pages.wait():
             self._has_new_pages.clear()
-            deque(map(Region.prefault, list(self._regions.values())), maxlen=0)  # keeps no region alive
+            deque(map(SharedRegion.prefault, list(self._regions.values())), maxlen=0)  # keeps no region alive
 
     def _map(self, request: Request) -> None:
         if request.region in self._regions:
             self._regions[request.region].move_to_file(request.descriptor)
         else:
             with suppress(OSError):  # on Windows, the program may have freed it already
-                self._regions[request.region] = Region(request, self._program_id)
+                self._regions[request.region] = SharedRegion(request, self._program_id)
             self._has_new_pages.set()
         if request.descriptor is not None:
             os.close(request.descriptor)
@@ -152,7 +152,7 @@ class _Server:
         engine.compute(request.key, graph.describe, graph)
         return protocol.STATUS_SUCCESS
 
-    def _note_upload(self, region: Region) -> None:
+    def _note_upload(self, region: SharedRegion) -> None:
         if self._release:
             self._release.schedule(region)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from convolt.harness.ggml_cases.case import Case
 from convolt.harness.ggml_cases.results import Result
-from convolt.harness.ggml_cases.sweep import Sweep
+from convolt.harness.ggml_cases.sweep import CaseSweep
 
 CaseResults = Sequence[tuple[Case, Result]]
 
@@ -14,7 +14,7 @@ CaseResults = Sequence[tuple[Case, Result]]
 class Report:
     """Gives the lines to print before the first case, for each case, and after the last."""
 
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: CaseSweep) -> None:
         self.sweep = sweep
         self.mode = sweep.settings.mode
         self.device = sweep.device
