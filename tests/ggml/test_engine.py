@@ -72,6 +72,12 @@ def test_declined_nodes_run_on_the_host_in_contiguous_ranges(device):
     assert engine.report()["declines"] == {"CUMSUM: convolt has no such op": 4}
 
 
+def test_a_sum_of_rows_with_gaps_is_left_to_ggml():
+    engine = engine_on("cpu")
+    SmallGraph(lambda g: g.sum(g.transpose(g.input(6, 5)))).on(engine)
+    assert list(engine.report()["declines"]) == ["SUM: ggml defines it only for rows without gaps"]
+
+
 def test_a_node_that_no_kernel_takes_runs_on_the_host(gpu):
     graph = SmallGraph(lambda g: g.exp(g.soft_max(layer(g))))
     engine = engine_on(restricted(gpu, lambda kernel: kernel.family != "softmax"))

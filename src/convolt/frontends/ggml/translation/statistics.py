@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from convolt import ops
 from convolt.frontends.ggml.translation.declining import decline_unless
+from convolt.frontends.ggml.translation.regions import dtype_of
 from convolt.frontends.ggml.translation.rules import Call, rule
 from convolt.frontends.ggml.translation.strided import Strided
 from convolt.graph.definitions.statistics import RowNorm
@@ -47,4 +48,7 @@ def _mean(call: Call) -> Tensor:
 
 @rule("SUM", "SUM_ROWS")
 def _sum(call: Call) -> Tensor:
+    source = call.source(0)
+    has_dense_rows = source.ne[0] == 1 or source.nb[0] == dtype_of(source).block_bytes
+    decline_unless(has_dense_rows, "ggml defines it only for rows without gaps")
     return ops.sum(call.floats(0).tensor(), -1 if call.node.op == "SUM_ROWS" else None, keepdim=True)
