@@ -11,6 +11,7 @@ import convolt
 pytest_plugins = ["support.sampling"]
 
 os.environ["CONVOLT_TUNING"] = "off"  # a developer's own tuning must not choose the kernels under test
+os.environ["CONVOLT_SELF_CHECK"] = "0"  # which would run in every test that has a cache of its own
 
 # A shell ignores Ctrl-C for a job in the background, and the programs under test would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -74,5 +74,5 @@ def test_the_least_device(gpu):
     device = restricted(gpu, features=frozenset({"int16", "storage16"}), matrix_sizes=frozenset())
     x = halves(40, 32)
     (result,), kernels = run_watched(device, lambda x: attend(ops, x, x, x), x, precision="f16")
-    assert kernels == {"attention_tiled"}
+    assert kernels == {"attention_tiled_32"}
     assert nmse(result, reference(attend, x, x, x)) < 1e-11

@@ -1,6 +1,7 @@
 """Runs the 16x16 variants on lavapipe, which has only 8x8 matrices, to check their tiles and indices.
 
-The kernels' sources are compiled again with quarters.slang for their fragments. A driver's own 16x16 matrices
+The kernels' sources are compiled again with quarters.slang for their fragments, or with smaller blocks in
+stacked ones. A driver's own 16x16 matrices
 are not tested by this.
 """
 
@@ -9,25 +10,37 @@ from pathlib import Path
 import pytest
 from support.rewritten import RewritingHost
 
+import convolt
 from convolt.backends.gpu.device import GpuDevice
 from convolt.runtime.devices import open_device
 
 HERE = Path(__file__).parent
 
 
-def quartered(stem, text):
-    text = text.replace("linalg.coopMatMulAdd<float, false>", "multiplyAdd")
-    if stem != "matrix_tile":
-        return text
-    start, end = text.index("public typealias Left"), text.index("// Says where a tile's sums")
-    return text[:start] + (HERE / "quarters.slang").read_text("utf-8") + text[end:]
+def on_8x8(stem, text):
+    if stem == "stacked_fragments":
+        assert "WIDTH = 16" in text
+        return text.replace("WIDTH = 16", "WIDTH = 8")
+    return (HERE / "quarters.slang").read_text("utf-8") if stem == "fragments" else text
 
 
 @pytest.fixture(scope="session")
-def gpu(gpu, tmp_path_factory):
-    host = open_device(gpu).host
-    if host.info.kind != "software" or host.capabilities.matrix_size != 8:
+def rebuilt(tmp_path_factory):
+    found = [info.name for info in convolt.devices() if info.kind == "software" and info.matrix_size == 8]
+    if not found:
         pytest.skip("this needs lavapipe with matrix units")
     # As NVIDIA's. Lavapipe states less shared memory, but allocates whatever a kernel asks for.
     limits = {"matrix_sizes": frozenset({16}), "shared_bytes": 48 * 2**10}
-    return GpuDevice(RewritingHost(host, tmp_path_factory.mktemp("quartered"), quartered, **limits))
+    host = open_device(found[0]).host
+    return {
+        is_stacked: GpuDevice(
+            RewritingHost(host, tmp_path_factory.mktemp("wide"), on_8x8, has_stacked_matrices=is_stacked, **limits)
+        )
+        for is_stacked in (False, True)
+    }
+
+
+@pytest.fixture
+def gpu(rebuilt, request):
+    """The device with the kind of matrices that the test's variant has in its name."""
+    return rebuilt["s16" in request.node.name]

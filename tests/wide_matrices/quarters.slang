@@ -1,4 +1,7 @@
-// 16x16 fragments, each made of four 8x8 ones. They take the place of the fragments, and their loads and stores, in matrix_tile.slang.
+// 16x16 fragments, each made of four 8x8 ones. It takes the place of fragments.slang.
+module fragments;
+
+import tile_memory;
 
 typealias Quarter<T : __BuiltinArithmeticType, let USE : linalg.CoopMatMatrixUse> = linalg.CoopMat<T, MemoryScope.Subgroup, 8, 8, USE>;
 static const linalg.CoopMatMatrixLayout BY_ROWS = linalg.CoopMatMatrixLayout.RowMajor;
@@ -104,4 +107,3 @@ public Sums multiplyAdd(Left left, Right right, Sums sums)
     }
     return sums;
 }
-

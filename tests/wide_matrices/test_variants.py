@@ -12,16 +12,16 @@ from convolt.runtime.inspection.ceilings import ceilings
 
 
 def wide(*families):
-    return [name for name in variants(*families) if "_m16" in name]
+    return [name for name in variants(*families) if "_m16" in name or "_s16" in name]
 
 
-@pytest.mark.slow(but="_64x32|_4x16x32")
+@pytest.mark.slow(but="m16_64x32|_4x16x32")
 @pytest.mark.parametrize("name", wide("conv_gemm", "conv_halo"))
 def test_convolution(gpu, name):
     convolution.test_variant(gpu, name, "channels_last")
 
 
-@pytest.mark.slow(but="_32x32|_32x64")
+@pytest.mark.slow(but="_32x32|_32x64|streamed_s16")
 @pytest.mark.parametrize("forced", wide("matmul_gemm", "matmul_streamed"), indirect=True)
 def test_matmul(forced):  # noqa: F811
     matmul.test_layer_with_an_epilogue(forced)
@@ -35,6 +35,7 @@ def test_attention(check):  # noqa: F811
 
 
 @pytest.mark.slow
-def test_the_ceiling_kernel_passes_its_own_check(gpu):
+@pytest.mark.parametrize("name", wide("peak_matrix"))
+def test_the_ceiling_kernel_passes_its_own_check(gpu, name):
     assert ceilings(gpu, "f16").flops_per_second > 0
-    assert "peak_matrix_m16" in {kernel.name for kernel, _ in gpu._pipelines}
+    assert name in {kernel.name for kernel, _ in gpu._pipelines}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
@@ -60,6 +60,14 @@ class Launch:
         other = object.__new__(type(self))  # `replace` takes five times as long, for every step of a network
         vars(other).update(vars(self), reads=reads, writes=writes)
         return other
+
+
+class RegisterUse(NamedTuple):
+    """A driver's figures for a compiled kernel, in its own units. None is for one that it does not give."""
+
+    registers: int
+    spills: int | None
+    occupancy: int | None
 
 
 class Buffer:
@@ -134,6 +142,13 @@ class Device(ABC):
         This is the only source of support claims: what it returns must build and run. It leans towards
         the `familiar` choices, whose pipelines and packed weights exist already.
         """
+
+    def approves(self, launches: Iterable[Launch]) -> bool:
+        """Says whether what it selected stands. It may compile them, and learn to select better ones."""
+        return True
+
+    def register_use(self, launch: Launch) -> RegisterUse | None:
+        return None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:

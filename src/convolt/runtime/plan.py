@@ -93,13 +93,20 @@ def plan_graph(
     precision: Precision,
     fallback: Device | None = None,
     familiar: Set[str] = frozenset(),
+    will_run: bool = True,
 ) -> Plan:
     """Folds and fuses the graph, and selects its launches, leaning towards the `familiar` choices.
 
     A node that `device` declines goes to `fallback`. If there is none, this raises `Declined`.
+    If the plan `will_run`, the device may compile its kernels, and have those that spill replaced.
     """
     host_bytes = [node.op.data for node in graph.nodes() if isinstance(node.op, Constant)]
-    return Plan(place(fold_constants(graph, _evaluate), device, precision, fallback, familiar), host_bytes)
+    graph = fold_constants(graph, _evaluate)
+    while True:
+        placement = place(graph, device, precision, fallback, familiar)
+        own = (each for placed in placement.steps if placed.device is device for each in placed.launches)
+        if not will_run or device.approves(own):
+            return Plan(placement, host_bytes)
 
 
 def _evaluate(graph: Graph) -> list[NDArray[Any]]:

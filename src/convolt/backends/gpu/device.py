@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import os
 import struct
-import threading
-from collections.abc import Callable, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import replace
 from typing import Any, cast
 
 from numpy.typing import NDArray
@@ -21,29 +19,27 @@ from convolt.backends.base import (
     Places,
     Precision,
     Recording,
+    RegisterUse,
     RoundTrip,
     Transfer,
 )
 from convolt.backends.gpu.hazards import waits
-from convolt.backends.gpu.host import Capabilities, Dispatch, GpuBuffer, Host, Pipeline
-from convolt.backends.gpu.launch import GpuLaunch, KernelTarget
+from convolt.backends.gpu.host import Capabilities, Dispatch, GpuBuffer, Host
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, PipelineKey
 from convolt.backends.gpu.library import Kernel, library
 from convolt.backends.gpu.pacing import LEAST_SECONDS, Pace, PacedRecording, RecordedPart, execute_paced
+from convolt.backends.gpu.pipeline_store import PipelineStore
 from convolt.backends.gpu.selectors.choosing import Choice
+from convolt.backends.gpu.spills import Spills
 from convolt.backends.gpu.splitting import select_in_parts
 from convolt.backends.gpu.tuning_file import winners_for
 from convolt.backends.host_copies import copy_in, copy_out
 from convolt.backends.ledger import Ledger
-from convolt.forks import unlocked_after_fork
 from convolt.graph.memory import aligned
 from convolt.graph.node import Op
 from convolt.graph.step import Step
-from convolt.recent import Recent
 
-MAX_CACHED_PIPELINES = 1024  # recordings keep their own alive beyond this
 _MAPPED_BYTES, _MAPPED_LAUNCHES = 2**16, 64  # past these, the time of two copies does not show
-
-_PipelineKey = tuple[Kernel, tuple[tuple[int, int], ...]]
 
 
 class GpuDevice(Device):
@@ -60,16 +56,16 @@ class GpuDevice(Device):
         pace: Pace | None = None,
     ) -> None:
         self.host = host
-        self.info = host.info
         self.kernels = library() if kernels is None else kernels
         self.capabilities = capabilities or host.capabilities
+        self.info = replace(host.info, matrix_size=self.capabilities.matrix_size)
         self.max_buffer_bytes = self.capabilities.max_buffer_bytes
         self.pace = pace or Pace.of(self.info.kind, self.capabilities.cores)
         self.winners = winners_for(self.info)
         self.observer: Callable[[Choice], object] | None = None  # told of each choice of kernel
-        self._pipelines: Recent[_PipelineKey, Pipeline] = Recent(MAX_CACHED_PIPELINES)
+        self._pipelines = PipelineStore(host)
+        self._spills = Spills(self.info)
         self._ledger = Ledger()
-        self._compiling = unlocked_after_fork(threading.Lock())
 
     @property
     def is_lost(self) -> bool:
@@ -79,13 +75,35 @@ class GpuDevice(Device):
         self, step: Step[Op], precision: Precision, familiar: Set[str] = frozenset()
     ) -> Sequence[Launch]:
         target = KernelTarget(
-            self.kernels, self.capabilities, precision, self.winners, familiar, self.observer
+            self.kernels,
+            self.capabilities,
+            precision,
+            self.winners,
+            familiar,
+            self.observer,
+            self._known_spills,
         )
         return select_in_parts(step, target, self.pace)
 
     def compile(self, launches: Sequence[Launch]) -> None:
         """Builds their pipelines ahead of recording, and in parallel."""
-        self._pipelines_for([self.pipeline_key(cast(GpuLaunch, launch)) for launch in launches])
+        self._pipelines.get([self.pipeline_key(cast(GpuLaunch, launch)) for launch in launches])
+
+    def approves(self, launches: Iterable[Launch]) -> bool:
+        """A pipeline that spills registers is remembered, so that selection passes over it from then on."""
+        if not self.capabilities.reports_spills:
+            return True
+        kinds = {id(launch.fields): launch for launch in cast(Iterable[GpuLaunch], launches)}
+        keys = list(map(self.pipeline_key, kinds.values()))
+        uses = (pipeline.register_use for pipeline in self._pipelines.get(keys))
+        news = [self._spills.learn(key, use.spills or 0) for key, use in zip(keys, uses, strict=True) if use]
+        return not any(news)
+
+    def register_use(self, launch: Launch) -> RegisterUse | None:
+        kernel, constants = key = self.pipeline_key(cast(GpuLaunch, launch))
+        (pipeline,) = self._pipelines.get([key])
+        pipeline.register_use = pipeline.register_use or self.host.register_use(kernel, dict(constants))
+        return pipeline.register_use
 
     def allocate(self, nbytes: int) -> Buffer:
         return self._ledger.add(self.host.allocate(nbytes))
@@ -165,7 +183,7 @@ class GpuDevice(Device):
         # The launches of equal steps share their fields, so all but their addresses is worked out once.
         kinds = {id(launch.fields): launch for launch in own}
         pipelines = dict(
-            zip(kinds, self._pipelines_for(list(map(self.pipeline_key, kinds.values()))), strict=True)
+            zip(kinds, self._pipelines.get(list(map(self.pipeline_key, kinds.values()))), strict=True)
         )
         numbers = {kind: _packed_numbers(launch) for kind, launch in kinds.items()}
         return [
@@ -178,20 +196,13 @@ class GpuDevice(Device):
             for launch, must_wait in zip(own, waits(own, places), strict=True)
         ]
 
-    def pipeline_key(self, launch: GpuLaunch) -> _PipelineKey:
+    def pipeline_key(self, launch: GpuLaunch) -> PipelineKey:
         """Launches with equal keys share a pipeline. A constant that the selector leaves out is 0."""
         values, ids = {**self.capabilities.constants, **launch.constants}, launch.variant.constants
         return launch.variant, tuple((id_, int(values.get(name, 0))) for name, id_ in ids.items())
 
-    def _pipelines_for(self, keys: list[_PipelineKey]) -> list[Pipeline]:
-        with self._compiling:
-            found = {key: self._pipelines.use(key) for key in keys if key in self._pipelines}
-            missing = [key for key in dict.fromkeys(keys) if key not in found]
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                created = pool.map(lambda key: self.host.create_pipeline(key[0], dict(key[1])), missing)
-                for key, pipeline in zip(missing, created, strict=True):
-                    found[key] = self._pipelines[key] = pipeline
-            return [found[key] for key in keys]
+    def _known_spills(self, launch: GpuLaunch) -> int:
+        return self._spills.of(self.pipeline_key(launch)) if self.capabilities.reports_spills else 0
 
 
 def _packed_numbers(launch: GpuLaunch) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.backends.base import Buffer, Command, DeviceInfo, Recording, RoundTrip, Transfer
+from convolt.backends.base import Buffer, Command, DeviceInfo, Recording, RegisterUse, RoundTrip, Transfer
 from convolt.backends.gpu.library import Kernel, Language
 
 # Matrix kernels give each tile to a subgroup and reserve this many threads for it. With fewer lanes the
@@ -18,6 +19,10 @@ from convolt.backends.gpu.library import Kernel, Language
 MATRIX_LANES = 32
 
 MAX_INDEX = 2**31 - 1  # kernels index from a 64-bit address with signed 32-bit numbers
+
+
+def matrices_are_allowed() -> bool:
+    return os.environ.get("CONVOLT_MATRICES") != "0"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class Capabilities:
     cores: int  # for the cost model; a guess where the driver does not say
     packing_rounds: bool = False  # to nearest even, from f32 to f16; Vulkan also lets a driver truncate
     max_index: int = MAX_INDEX
+    has_stacked_matrices: bool = False  # its matrices have 8 rows, so that a 16x16 fragment takes two
+    registers: int | None = None  # of a lane; None leaves them to the cost model, which knows NVIDIA's
+    operand_copies: int = 1  # how often a subgroup holds each element of a matrix product's operands
+    reports_spills: bool = False
 
     @property
     def constants(self) -> dict[str, int]:
@@ -44,6 +53,8 @@ class Capabilities:
             return f"a {self.language} version"
         if kernel.matrix_size and kernel.matrix_size not in self.matrix_sizes:
             return f"{kernel.matrix_size}x{kernel.matrix_size} matrix units"
+        if kernel.matrix_size and kernel.is_stacked != self.has_stacked_matrices:
+            return f"matrix units of {8 if kernel.is_stacked else kernel.matrix_size} rows"
         if kernel.matrix_size and MATRIX_LANES % self.lanes:
             return f"subgroups of {MATRIX_LANES} lanes or fewer"
         if missing := set(kernel.features) - self.features:
@@ -72,6 +83,8 @@ class MappedBuffer(GpuBuffer):
 
 class Pipeline:
     """A specialised kernel, freed when the last reference to it goes."""
+
+    register_use: RegisterUse | None = None  # known at once on a device that reports spills
 
 
 class Dispatch(NamedTuple):
@@ -102,6 +115,10 @@ class Host(ABC):
     @abstractmethod
     def create_pipeline(self, kernel: Kernel, constants: Mapping[int, int]) -> Pipeline:
         """`constants` has a value for each of the kernel's constant ids."""
+
+    def register_use(self, kernel: Kernel, constants: Mapping[int, int]) -> RegisterUse | None:
+        """Compiles a pipeline for its figures alone."""
+        return None
 
     @abstractmethod
     def record(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> Recording:

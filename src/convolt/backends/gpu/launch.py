@@ -16,6 +16,8 @@ from convolt.graph.view import View
 # for the address of its first element. Fields that are left out are zero.
 Arguments = Mapping[str, Any]
 
+PipelineKey = tuple[Kernel, tuple[tuple[int, int], ...]]  # with each constant's id and value
+
 # Every device takes 65535 groups an axis. More are laid out in rows, as `groupIndex` in grid.slang expects.
 MAX_GROUPS_PER_AXIS = 65535
 GRID_ROW = 1024
@@ -42,10 +44,16 @@ class KernelTarget:
     winners: Mapping[str, str] = field(default_factory=dict)
     familiar: Set[str] = frozenset()
     observer: Callable[[Any], object] | None = None
+    known_spills: Callable[[GpuLaunch], int] = lambda launch: 0
 
     @property
     def uses_matrices(self) -> bool:
         return self.precision == "f16" and self.capabilities.matrix_size is not None
+
+    @property
+    def narrows_weights(self) -> bool:
+        """Says whether the f32 kernels get f16 weights: without matrix units, less traffic is f16's gain."""
+        return self.precision == "f16" and not self.uses_matrices
 
     def usable(self, family: str) -> list[Kernel]:
         """The variants that this device can run. Matrix units round operands, so they need f16 precision."""

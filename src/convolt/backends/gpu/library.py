@@ -29,6 +29,11 @@ class Kernel:
     constants: Mapping[str, int]  # specialisation constants, all of type int, with their ids
     arguments: Mapping[str, tuple[int, str]]  # by dotted path: byte offset and `struct` format
 
+    @property
+    def is_stacked(self) -> bool:
+        """Says whether each of its 16x16 fragments is two matrices of 8 rows."""
+        return bool(self.parameters.get("STACKED"))
+
     @functools.cached_property
     def argument_bytes(self) -> int:
         end = max(offset + struct.calcsize(layout) for offset, layout in self.arguments.values())

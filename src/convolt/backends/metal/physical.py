@@ -8,7 +8,7 @@ import Metal
 import objc
 
 from convolt.backends.base import DeviceInfo
-from convolt.backends.gpu.host import MATRIX_LANES, Capabilities
+from convolt.backends.gpu.host import MATRIX_LANES, Capabilities, matrices_are_allowed
 from convolt.backends.metal.calls import Handle
 from convolt.errors import DeviceError
 
@@ -17,6 +17,7 @@ UNTRIED = "Metal has not yet run on Apple hardware; `convolt report` prints what
 # What Vulkan makes optional, the Metal Shading Language always has.
 _FEATURES = frozenset({"int16", "float16", "storage16", "memory_model", "matrices"})
 _MAX_SHARED_BYTES = 32 * 2**10
+_REGISTERS = 128
 _ASSUMED_CORES = {"Pro": 16, "Max": 32, "Ultra": 64}  # and 8 for a plain chip; Metal does not say
 
 
@@ -47,15 +48,17 @@ class PhysicalDevice:
     def __init__(self, handle: Handle, name: str) -> None:
         self.handle = handle
         description = str(handle.name())
+        has_matrices = matrices_are_allowed() and handle.supportsFamily_(Metal.MTLGPUFamilyApple7)
         self.capabilities = Capabilities(
             language="metal",
             features=_FEATURES,
-            matrix_sizes=frozenset({8} if handle.supportsFamily_(Metal.MTLGPUFamilyApple7) else ()),
+            matrix_sizes=frozenset({8} if has_matrices else ()),
             lanes=MATRIX_LANES,
             shared_bytes=min(handle.maxThreadgroupMemoryLength(), _MAX_SHARED_BYTES),
             max_threads=handle.maxThreadsPerThreadgroup().width,
             max_buffer_bytes=handle.maxBufferLength(),
             cores=_ASSUMED_CORES.get(description.rpartition(" ")[2], 8),
+            registers=_REGISTERS,
         )
         self.info = DeviceInfo(
             name,

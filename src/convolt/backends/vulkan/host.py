@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 import vulkan as vk
 
-from convolt.backends.base import Command, Place, Recording, RoundTrip, Transfer, Upload
+from convolt.backends.base import Command, Place, Recording, RegisterUse, RoundTrip, Transfer, Upload
 from convolt.backends.gpu.host import Dispatch, GpuBuffer, Host, Pipeline
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.vulkan.calls import Handle, checked
@@ -31,20 +31,27 @@ class VulkanHost(Host):
         with checked(f"open {self.info.description}"):
             self._device, self._family = physical.create_device()
             self._pipelines = PipelineFactory(self._device, physical)
-            self._queue = Queue(self._device, self._family, physical.memory)
+            self._queue = Queue(self._device, self._family, physical.heaps)
 
     def allocate(self, nbytes: int) -> VulkanBuffer:
-        return VulkanBuffer(self._device, self._physical.memory, nbytes)
+        heaps = self._physical.heaps
+        return VulkanBuffer(self._device, heaps.for_tensors, nbytes, maps=heaps.is_shared)
 
     def allocate_mapped(self, nbytes: int) -> StagingBuffer:
-        return StagingBuffer(self._device, self._physical.memory, nbytes)
+        return StagingBuffer(self._device, self._physical.heaps, nbytes)
 
     def free_bytes(self) -> int | None:
         return self._physical.free_bytes()
 
     def create_pipeline(self, kernel: Kernel, constants: Mapping[int, int]) -> Pipeline:
         require_own_driver()  # ahead of the disk cache and its lock
-        return self._pipelines.create(kernel, constants)
+        return self._pipelines.create(kernel, constants, self.capabilities.reports_spills)
+
+    def register_use(self, kernel: Kernel, constants: Mapping[int, int]) -> RegisterUse | None:
+        if "statistics" not in self.capabilities.features:
+            return None
+        require_own_driver()
+        return self._pipelines.create(kernel, constants, with_statistics=True).register_use
 
     def execute(self, commands: Sequence[Command]) -> None:
         self._run(self._queue.execute, commands)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import cast
+
 import numpy as np
 import vulkan as vk
+from numpy.typing import NDArray
 
+from convolt.backends.base import Place
 from convolt.backends.gpu.host import GpuBuffer, MappedBuffer
 from convolt.backends.vulkan.calls import Handle, checked, destroy_with
+from convolt.backends.vulkan.heaps import CACHED, MAPPABLE, Heaps, MemoryType
 
 # The package lacks the flags that extensions added to the core.
 _USAGE_DEVICE_ADDRESS = 0x20000
@@ -19,33 +25,27 @@ _USAGE = (
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     | _USAGE_DEVICE_ADDRESS
 )
-_MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
 
 class VulkanBuffer(GpuBuffer):
-    # Memory properties, best first.
-    _wanted: tuple[int, ...] = (vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0)
+    """Takes the first of the memory `types` that has room. Where the CPU can reach that, `maps` maps it."""
 
-    def __init__(self, device: Handle, memory_properties: Handle, nbytes: int) -> None:
+    mapped: NDArray[np.uint8] | None = None
+    is_cached = False  # by the CPU, which otherwise writes to it quickly but reads very slowly
+
+    def __init__(self, device: Handle, types: Sequence[MemoryType], nbytes: int, maps: bool) -> None:
         self.nbytes = nbytes
         with checked(f"allocate {nbytes} bytes"):
             self.handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=_USAGE), None)
             destroy_with(self, vk.vkDestroyBuffer, device, self.handle)
-            needs = vk.vkGetBufferMemoryRequirements(device, self.handle)
-            memory_type = next(
-                index
-                for wanted in self._wanted
-                for index in range(memory_properties.memoryTypeCount)
-                if needs.memoryTypeBits >> index & 1
-                and memory_properties.memoryTypes[index].propertyFlags & wanted == wanted
+            memory_type, memory = _allocated(
+                device, types, vk.vkGetBufferMemoryRequirements(device, self.handle)
             )
-            addressable = vk.VkMemoryAllocateFlagsInfo(flags=_ALLOCATE_DEVICE_ADDRESS)
-            info = vk.VkMemoryAllocateInfo(
-                pNext=addressable, allocationSize=needs.size, memoryTypeIndex=memory_type
-            )
-            self._memory = vk.vkAllocateMemory(device, info, None)
-            destroy_with(self, vk.vkFreeMemory, device, self._memory)
-            vk.vkBindBufferMemory(device, self.handle, self._memory, 0)
+            destroy_with(self, vk.vkFreeMemory, device, memory)
+            vk.vkBindBufferMemory(device, self.handle, memory, 0)
+            if maps and memory_type.has(MAPPABLE):
+                self.mapped = np.frombuffer(vk.vkMapMemory(device, memory, 0, nbytes, 0), np.uint8)
+                self.is_cached = memory_type.has(CACHED)
         query = vk.VkBufferDeviceAddressInfo(buffer=self.handle)
         self.address = vk.lib.vkGetBufferDeviceAddress(device, vk.ffi.addressof(query))
 
@@ -53,9 +53,30 @@ class VulkanBuffer(GpuBuffer):
 class StagingBuffer(VulkanBuffer, MappedBuffer):
     """Host memory that the device copies to and from."""
 
-    _wanted = (_MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, _MAPPABLE)  # uncached reads are very slow
+    def __init__(self, device: Handle, heaps: Heaps, nbytes: int) -> None:
+        super().__init__(device, heaps.for_staging, nbytes, maps=True)
+        assert self.mapped is not None
+        self.bytes = self.mapped
 
-    def __init__(self, device: Handle, memory_properties: Handle, nbytes: int) -> None:
-        super().__init__(device, memory_properties, nbytes)
-        with checked("map memory"):
-            self.bytes = np.frombuffer(vk.vkMapMemory(device, self._memory, 0, nbytes, 0), np.uint8)
+
+def _allocated(device: Handle, types: Sequence[MemoryType], needs: Handle) -> tuple[MemoryType, Handle]:
+    addressable = vk.VkMemoryAllocateFlagsInfo(flags=_ALLOCATE_DEVICE_ADDRESS)
+    full_heaps = set()
+    for each in types:
+        if needs.memoryTypeBits >> each.number & 1 and each.heap not in full_heaps:
+            info = vk.VkMemoryAllocateInfo(
+                pNext=addressable, allocationSize=needs.size, memoryTypeIndex=each.number
+            )
+            try:
+                return each, vk.vkAllocateMemory(device, info, None)
+            except vk.VkErrorOutOfDeviceMemory:
+                full_heaps.add(each.heap)
+    raise vk.VkErrorOutOfDeviceMemory
+
+
+def in_reach(place: Place, nbytes: int, is_read: bool) -> NDArray[np.uint8] | None:
+    """The bytes at a place, if the CPU can write them, or read them, as quickly as a staging buffer's."""
+    buffer = cast(VulkanBuffer, place.buffer)
+    if buffer.mapped is None or (is_read and not buffer.is_cached):
+        return None
+    return buffer.mapped[place.offset : place.offset + nbytes]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import vulkan as vk
 
 from convolt.backends.base import DeviceInfo, DeviceKind
-from convolt.backends.gpu.host import MATRIX_LANES, Capabilities
+from convolt.backends.gpu.host import MATRIX_LANES, Capabilities, matrices_are_allowed
 from convolt.backends.vulkan.calls import Handle, chain, checked, text
+from convolt.backends.vulkan.heaps import Heaps, MemoryType
 from convolt.backends.vulkan.instance import instance
+from convolt.backends.vulkan.traits import NVIDIA, Traits
 from convolt.errors import DeviceError
 
 _BASELINE = vk.VK_MAKE_VERSION(1, 2, 0)
@@ -16,7 +18,10 @@ _SUBGROUP_SIZES = "VK_EXT_subgroup_size_control"
 _BUDGET = "VK_EXT_memory_budget"
 _BUFFER_LIMIT = "VK_KHR_maintenance4"
 _SAFE_BUFFER_BYTES = 2**32 - 2**16  # where the driver states no limit
-_NVIDIA = 0x10DE
+_STATISTICS = "VK_KHR_pipeline_executable_properties"
+_DOT_PRODUCTS = "VK_KHR_shader_integer_dot_product"
+_FLOAT8 = "VK_EXT_shader_float8"
+_STACKED_SHAPE = (8, 16, 16)  # Xe2's. The first Arc's 8x8x16 is left out, as ggml found it slower than none.
 _PORTABLE_SUBSET = "VK_KHR_portability_subset"  # must be enabled where it is offered
 _ASSUMED_CORES = {"discrete": 32, "software": 4}  # and 8 for the other kinds
 _KINDS: dict[int, DeviceKind] = {
@@ -42,48 +47,61 @@ class PhysicalDevice:
     def __init__(self, handle: Handle, name: str) -> None:
         self.handle = handle
         self._offered = {each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
-        self.memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
 
         self._properties = vk.VkPhysicalDeviceProperties2()
         core11, core12 = vk.VkPhysicalDeviceVulkan11Properties(), vk.VkPhysicalDeviceVulkan12Properties()
         sizes = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
         buffers = vk.VkPhysicalDeviceMaintenance4Properties(maxBufferSize=_SAFE_BUFFER_BYTES)
-        optional = {_SUBGROUP_SIZES: sizes, _BUFFER_LIMIT: buffers}
+        dots = vk.VkPhysicalDeviceShaderIntegerDotProductProperties()
+        optional = {_SUBGROUP_SIZES: sizes, _BUFFER_LIMIT: buffers, _DOT_PRODUCTS: dots}
         self._query_properties(core11, core12, *(optional[name] for name in self._offered & optional.keys()))
         general = self._properties.properties
         self.limits = general.limits
         self.cache_id = (
             bytes(general.pipelineCacheUUID) + f"{general.deviceID} {general.driverVersion}".encode()
         )
+        mixed_dots = bool(dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
+        traits = Traits(general.vendorID, core12.driverID, mixed_dots, _FLOAT8 in self._offered)
+        if not (matrices_are_allowed() and traits.has_real_matrices):
+            self._offered.discard(_MATRICES)  # before any query of them, which has crashed some drivers
 
         features = self._read_features()
-        # AMD and Intel vary the subgroup size unless a pipeline asks for one.
-        can_ask = (
-            "subgroup_sizes" in features and sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
-        )
-        fitting = max(min(MATRIX_LANES, sizes.maxSubgroupSize), sizes.minSubgroupSize)
-        kind = _KINDS.get(general.deviceType, "virtual")
-        self._heap = self._local_heap()
-        local_bytes = self.memory.memoryHeaps[self._heap].size
-        # The stated limit is one past which an allocation may fail. NVIDIA's do not, though it states 4 GiB.
-        allocation_bytes = local_bytes if general.vendorID == _NVIDIA else core11.maxMemoryAllocationSize
         self.has_addresses = "addresses" in features
+        # AMD and Intel vary the subgroup size unless a pipeline asks for one. NVK has but one.
+        self.takes_subgroup_size = "subgroup_sizes" in features and bool(
+            sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+        )
+        has_known_lanes = self.takes_subgroup_size or sizes.minSubgroupSize == sizes.maxSubgroupSize != 0
+        shapes = self._matrix_shapes() if has_known_lanes and "matrices" in features else set()
+        square = frozenset(rows for rows, columns, depth in shapes if rows == columns == depth)
+        is_stacked = not square and _STACKED_SHAPE in shapes
+        widest = sizes.minSubgroupSize if is_stacked else min(MATRIX_LANES, sizes.maxSubgroupSize)
+
+        kind = _KINDS.get(general.deviceType, "virtual")
+        self.heaps = self._read_heaps(is_shared=kind == "integrated")
+        largest = self.heaps.largest_bytes
+        # The stated limit is one past which an allocation may fail. NVIDIA's do not, though it states 4 GiB.
+        allocation_bytes = largest if traits.vendor == NVIDIA else core11.maxMemoryAllocationSize
         self.capabilities = Capabilities(
             language="spv",
             features=frozenset(features),
-            matrix_sizes=self._matrix_sizes() if can_ask and "matrices" in features else frozenset(),
-            lanes=fitting if can_ask else core11.subgroupSize,
+            matrix_sizes=frozenset({16}) if is_stacked else square,
+            lanes=max(widest, sizes.minSubgroupSize) if has_known_lanes else core11.subgroupSize,
             shared_bytes=self.limits.maxComputeSharedMemorySize,
             max_threads=min(
                 self.limits.maxComputeWorkGroupInvocations, self.limits.maxComputeWorkGroupSize[0]
             ),
-            max_buffer_bytes=min(allocation_bytes, buffers.maxBufferSize, local_bytes),
+            max_buffer_bytes=min(allocation_bytes, buffers.maxBufferSize, largest),
             cores=self._cores() or _ASSUMED_CORES.get(kind, 8),
-            packing_rounds=general.vendorID == _NVIDIA,
+            packing_rounds=traits.vendor == NVIDIA,
+            has_stacked_matrices=is_stacked,
+            registers=None if kind == "software" else traits.registers,
+            operand_copies=traits.operand_copies,
+            reports_spills="statistics" in features and traits.may_report_spills and kind != "software",
         )
         driver = f"{text(core12.driverName)} {text(core12.driverInfo)}".strip()
         self.info = DeviceInfo(
-            name, text(general.deviceName), kind, driver, local_bytes, self.capabilities.matrix_size
+            name, text(general.deviceName), kind, driver, self.heaps.nbytes, self.capabilities.matrix_size
         )
 
     def free_bytes(self) -> int | None:
@@ -95,16 +113,17 @@ class PhysicalDevice:
         )
         with checked("read its memory budget"):
             vk.lib.vkGetPhysicalDeviceMemoryProperties2(self.handle, vk.ffi.addressof(chain(memory, budget)))
-        return max(int(budget.heapBudget[self._heap] - budget.heapUsage[self._heap]), 0)
+        return sum(max(int(budget.heapBudget[heap] - budget.heapUsage[heap]), 0) for heap in self.heaps.used)
 
-    def _local_heap(self) -> int:
-        heaps = self.memory.memoryHeaps
-        local = [
-            index
-            for index in range(self.memory.memoryHeapCount)
-            if heaps[index].flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
+    def _read_heaps(self, is_shared: bool) -> Heaps:
+        memory = vk.vkGetPhysicalDeviceMemoryProperties(self.handle)
+        types = [
+            MemoryType(number, memory.memoryTypes[number].propertyFlags, memory.memoryTypes[number].heapIndex)
+            for number in range(memory.memoryTypeCount)
         ]
-        return max(local, key=lambda index: heaps[index].size)
+        return Heaps(
+            types, [memory.memoryHeaps[heap].size for heap in range(memory.memoryHeapCount)], is_shared
+        )
 
     def create_device(self) -> tuple[Handle, int]:
         """Returns a logical device with every feature that a kernel may use, and its queue family."""
@@ -124,7 +143,7 @@ class PhysicalDevice:
             pNext=chain(*structs),
             pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=sorted(
-                self._offered & {_MATRICES, _SUBGROUP_SIZES, _BUDGET, _PORTABLE_SUBSET}
+                self._offered & {_MATRICES, _SUBGROUP_SIZES, _BUDGET, _STATISTICS, _PORTABLE_SUBSET}
             ),
         )
         return vk.vkCreateDevice(self.handle, info, None), family
@@ -150,6 +169,9 @@ class PhysicalDevice:
         if _MATRICES in self._offered:
             structs.append(vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR())
             switches["matrices"] = [(structs[-1], "cooperativeMatrix")]
+        if _STATISTICS in self._offered:
+            structs.append(vk.VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR())
+            switches["statistics"] = [(structs[-1], "pipelineExecutableInfo")]
         return structs, switches
 
     def _read_features(self) -> set[str]:
@@ -162,7 +184,8 @@ class PhysicalDevice:
             self.handle, vk.ffi.addressof(chain(self._properties, *structs))
         )
 
-    def _matrix_sizes(self) -> frozenset[int]:
+    def _matrix_shapes(self) -> set[tuple[int, int, int]]:
+        """Returns the rows, columns and depth of each product of f16 matrices with f32 sums."""
         name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
         query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance(), name.encode()))
         count = vk.ffi.new("uint32_t*")
@@ -170,14 +193,13 @@ class PhysicalDevice:
         blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
         shapes = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0])
         query(self.handle, count, shapes)
-        return frozenset(
-            shape.MSize
+        return {
+            (shape.MSize, shape.NSize, shape.KSize)
             for shape in shapes
-            if shape.MSize == shape.NSize == shape.KSize
-            and shape.AType == shape.BType == vk.VK_COMPONENT_TYPE_FLOAT16_KHR
+            if shape.AType == shape.BType == vk.VK_COMPONENT_TYPE_FLOAT16_KHR
             and shape.CType == shape.ResultType == vk.VK_COMPONENT_TYPE_FLOAT32_KHR
             and shape.scope == vk.VK_SCOPE_SUBGROUP_KHR
-        )
+        }
 
     def _cores(self) -> int:
         if "VK_NV_shader_sm_builtins" in self._offered:

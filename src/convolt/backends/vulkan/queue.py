@@ -3,6 +3,8 @@
 Host data travels through two staging buffers of bounded size, which stay mapped: the host fills or empties
 one while the device works on the other. Importing the arrays' own pages (VK_EXT_external_memory_host) is no
 quicker: on an H200 it uploaded as fast at best, and filled a fresh result at half the rate.
+
+A GPU that works in main memory needs no staging for what a call starts or ends with.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import vulkan as vk
@@ -25,7 +27,8 @@ from convolt.backends.vulkan.commands import (
     CommandBuffer,
     VulkanRecording,
 )
-from convolt.backends.vulkan.memory import StagingBuffer
+from convolt.backends.vulkan.heaps import Heaps
+from convolt.backends.vulkan.memory import StagingBuffer, in_reach
 from convolt.graph.memory import aligned
 
 STAGING_BYTES = 16 * 2**20  # of each of the two buffers
@@ -46,8 +49,8 @@ class _Submission:
 class _Batch:
     """The commands of one submit, with the staging buffer that their data goes through."""
 
-    def __init__(self, device: Handle, memory_properties: Handle) -> None:
-        self.staging = StagingBuffer(device, memory_properties, STAGING_BYTES)
+    def __init__(self, device: Handle, heaps: Heaps) -> None:
+        self.staging = StagingBuffer(device, heaps, STAGING_BYTES)
         self.fence = vk.ffi.new("VkFence[]", [vk.vkCreateFence(device, vk.VkFenceCreateInfo(), None)])
         self.clear()
 
@@ -62,24 +65,36 @@ class _Batch:
 class Queue:
     """Gathers as many commands into one submit as a staging buffer allows."""
 
-    def __init__(self, device: Handle, family: int, memory_properties: Handle) -> None:
+    def __init__(self, device: Handle, family: int, heaps: Heaps) -> None:
         self._device = device
         self._family = family
         self._handle = vk.vkGetDeviceQueue(device, family, 0)
-        self._filling, self._other = _Batch(device, memory_properties), _Batch(device, memory_properties)
+        self._filling, self._other = _Batch(device, heaps), _Batch(device, heaps)
         self._first = self._filling
         self._spare: list[CommandBuffer] = []
         self._lock = threading.Lock()
+        self._before_host_reads = CommandBuffer(device, family)
+        self._before_host_reads.begin()
+        BEFORE_HOST_READS.record(self._before_host_reads.handle)
+        self._before_host_reads.end()
 
     def execute(self, commands: Sequence[Command]) -> None:
         with self._lock:
             try:
                 self._filling.clear()  # of whatever an interrupted call left
                 self._other.clear()
-                for command in commands:
+                first, last = _direct_copies(commands, Upload), _direct_copies(commands[::-1], Download)
+                for array, memory in first:
+                    copy_in(array, memory)
+                for command in commands[len(first) : len(commands) - len(last)]:
                     self._add(command)
+                if last:
+                    self._end_copies()
+                    self._filling.commands.append(self._before_host_reads)
                 self._take_turns()
                 self._finish(self._other)
+                for array, memory in last:
+                    copy_out(memory, array)
             except BaseException:  # a signal's handler may raise anything
                 vk.lib.vkQueueWaitIdle(self._handle)  # the caller is about to free memory that is in use
                 self._filling.clear()
@@ -92,14 +107,20 @@ class Queue:
         """Records the copies too, so that a call is one prepared submit. Their bytes must fit in staging."""
         batch = self._first
         before, after = (CommandBuffer(self._device, self._family) for _ in range(2))
-        staged = []
+        staged: list[NDArray[np.uint8]] = []
+        is_copied = {}
         for commands, transfers in (before, inputs), (after, outputs):  # the two sides share the buffer
+            commands.begin()
+            direct = [in_reach(place, storage.nbytes, commands is after) for storage, place in transfers]
+            is_copied[commands] = any(memory is None for memory in direct)
+            if not is_copied[commands]:
+                staged += cast(list[NDArray[np.uint8]], direct)
+                continue
             *starts, end = itertools.accumulate(
                 (aligned(each.storage.nbytes) for each in transfers), initial=0
             )
             if end > batch.staging.nbytes:
                 return None
-            commands.begin()
             for (storage, place), start in zip(transfers, starts, strict=True):
                 ends = (Place(batch.staging, start), place)
                 commands.copy(*(ends if commands is before else ends[::-1]), storage.nbytes)
@@ -107,7 +128,7 @@ class Queue:
         BEFORE_HOST_READS.record(after.handle)
         before.end()
         after.end()
-        submission = _Submission([*[before] * bool(inputs), *recordings, after])
+        submission = _Submission([*[before] * is_copied[before], *recordings, after])
         staged_inputs, staged_outputs = staged[: len(inputs)], staged[len(inputs) :]
 
         def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
@@ -197,7 +218,8 @@ class Queue:
             self._wait(batch)
             for memory, target in batch.downloads:
                 copy_out(memory, target)
-            self._spare += [each for each in batch.commands if not isinstance(each, VulkanRecording)]
+            copies = (each for each in batch.commands if not isinstance(each, VulkanRecording))
+            self._spare += [each for each in copies if each is not self._before_host_reads]
             batch.clear()
 
     def _start(self, submission: _Submission, batch: _Batch) -> None:
@@ -206,6 +228,20 @@ class Queue:
 
     def _wait(self, batch: _Batch) -> None:
         _check(vk.lib.vkWaitForFences(self._device, 1, batch.fence, True, _FOREVER))
+
+
+def _direct_copies(commands: Sequence[Command], kind: type) -> list[tuple[NDArray[Any], NDArray[np.uint8]]]:
+    """Pairs arrays with device memory, while the commands are copies of one kind that the CPU can do."""
+    pairs = []
+    for command in commands:
+        match command:
+            case Upload(array, place) | Download(place, array) if isinstance(command, kind):
+                if (memory := in_reach(place, array.nbytes, kind is Download)) is None:
+                    break
+                pairs.append((array, memory))
+            case _:
+                break
+    return pairs
 
 
 def _check(result: int) -> None:

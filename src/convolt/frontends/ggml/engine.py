@@ -89,7 +89,7 @@ class GraphEngine:
         if translation.reason:
             return False
         try:
-            plan_graph(translation.graph, self._device, self._precision)
+            plan_graph(translation.graph, self._device, self._precision, will_run=False)
         except UnsupportedError:
             return False
         return True

@@ -8,8 +8,8 @@ from typing import Any
 
 from convolt.atomic import atomic_file
 from convolt.backends.gpu.build.logical_copies import expand_logical_copies
+from convolt.backends.gpu.build.reflection import Module
 from convolt.backends.gpu.build.slang import compile_kernel
-from convolt.backends.gpu.build.spirv import Module
 from convolt.backends.gpu.sources import LIBRARY_FOLDER, MANIFEST, Variant, variants
 
 METAL_MATRIX_SIZE = 8  # Metal has no other

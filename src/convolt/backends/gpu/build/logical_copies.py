@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import struct
 
-from convolt.backends.gpu.build.spirv import HEADER_WORDS, Opcode, instructions
+from convolt.backends.gpu.spirv import HEADER_WORDS, Opcode, instructions
 
 _ID_BOUND = 3  # its word in the header
 

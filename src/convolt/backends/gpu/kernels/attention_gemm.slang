@@ -139,7 +139,7 @@ struct Warp
             {
                 Right keys = loadRight(FIRST_KEY + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
                 [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
-                    products[i] = linalg.coopMatMulAdd<float, false>(queries[i][d], keys, products[i]);
+                    products[i] = multiplyAdd(queries[i][d], keys, products[i]);
             }
     }
 
@@ -184,7 +184,7 @@ struct Warp
                 {
                     Right values = loadRightAcross(FIRST_VALUE + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
                     [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
-                        sums[i][d] = linalg.coopMatMulAdd<float, false>(weights[i], values, sums[i][d]);
+                        sums[i][d] = multiplyAdd(weights[i], values, sums[i][d]);
                 }
         }
     }

@@ -2,6 +2,9 @@
 //
 // PARTS threads share a query, each with every PARTS-th octet of it and of its result. A step stages eight keys and
 // values, which neighbouring threads read at the same place. The parts' products meet in shared memory.
+// Variants are named by the queries of a workgroup.
+//! variant 32: QUERIES=32
+//! variant 16_lean: QUERIES=16 LEAN=1
 import grid;
 import heads;
 import operand;
@@ -10,7 +13,6 @@ import rows;
 ConstantBuffer<Heads> args;
 
 static const int THREADS = 128;
-static const int QUERIES = 32;
 static const int KEYS = 8;
 static const int PARTS = THREADS / QUERIES;
 static const int OWN = MAX_OCTETS / PARTS;

@@ -6,7 +6,7 @@
 // Shared memory holds two patches: one is multiplied while the next is loaded.
 // Weights: fragments, [group][step][filter column][filter row][output]; see weight_stream.slang.
 // Limits: MAX_TAPS along rows and columns. Variants are named by matrix size and rows x columns x channels,
-// and by their warps if those are not four.
+// and by their warps if those are not four. An `s` is for STACKED matrices. LEAN ones are for GPUs with fewer registers than NVIDIA's.
 //! variant m16_8x16x128: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=8 FRAGMENTS_N=2 AHEAD=2 MAX_TAPS=7
 //! variant m16_8x16x96: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=4 FRAGMENTS_N=3 AHEAD=2 MAX_TAPS=7
 //! variant m16_8x16x64: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=8 FRAGMENTS_N=1 AHEAD=8 MAX_TAPS=5
@@ -18,6 +18,10 @@
 //! variant m16_16x16x16: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=4 FRAGMENTS_N=1 AHEAD=8 MAX_TAPS=5
 //! variant m8_16x8x32: MATRIX=8 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=4 FRAGMENTS_N=4 AHEAD=1 MAX_TAPS=3
 //! variant m8_8x8x16: MATRIX=8 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 AHEAD=1 MAX_TAPS=5
+//! variant m16_8x16x64_lean: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=4 FRAGMENTS_N=2 AHEAD=2 MAX_TAPS=3 LEAN=1
+//! variant m16_16x16x32_lean: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=4 FRAGMENTS_N=2 AHEAD=2 MAX_TAPS=3 LEAN=1
+//! variant s16_4x16x32_w8: MATRIX=16 STACKED=1 WARPS_M=4 WARPS_N=2 FRAGMENTS_M=1 FRAGMENTS_N=1 AHEAD=1 MAX_TAPS=7
+//! variant s16_4x16x64_w16: MATRIX=16 STACKED=1 WARPS_M=4 WARPS_N=4 FRAGMENTS_M=1 FRAGMENTS_N=1 AHEAD=1 MAX_TAPS=3
 import convolution;
 import epilogue;
 import grid;
@@ -144,10 +148,10 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
         GroupMemoryBarrierWithGroupSync();
         if (steps > 1) patch.fetch(stepAfter(step, steps));
         if (tile.ownsSums)
-#if MATRIX == 16
+#if MATRIX == 16 && !defined(STACKED)
             [unroll]
 #else
-            [loop]  // software drivers take long to compile each product
+            [loop]  // software drivers take long to compile each product, and Intel's would load too far ahead
 #endif
             for (int column = 0; column < TAPS_W; column++) multiplyColumn(tile, weights, present, column);
         present = PATCH_OCTETS - present;

@@ -3,15 +3,20 @@
 //
 // A thread sums PIXELS pixels of one output octet. Its pixels lie PIXEL_LANES apart, so that neighbouring threads
 // read different banks and store neighbouring pixels. Each step stages DEPTH columns of both operands.
-// Weights: f32, [group][column][output]. Variants are named by pixels x channels. All fit 16 KiB of shared memory.
+// Weights: f32 or with HALF_WEIGHTS f16, [group][column][output].
+// Variants are named by pixels x channels. All fit 16 KiB of shared memory, and the lean ones 128 registers.
 //! variant 128x128: PIXELS=8 PIXEL_LANES=16 OUTPUT_OCTETS=16 DEPTH=8
 //! variant 128x64: PIXELS=8 PIXEL_LANES=16 OUTPUT_OCTETS=8 DEPTH=16
 //! variant 128x32: PIXELS=4 PIXEL_LANES=32 OUTPUT_OCTETS=4 DEPTH=16
 //! variant 32x32: PIXELS=1 PIXEL_LANES=32 OUTPUT_OCTETS=4 DEPTH=32
+//! variant 64x64_lean: PIXELS=4 PIXEL_LANES=16 OUTPUT_OCTETS=8 DEPTH=8 LEAN=1
+//! variant 64x32_lean: PIXELS=2 PIXEL_LANES=32 OUTPUT_OCTETS=4 DEPTH=16 LEAN=1
 import convolution;
 import epilogue;
 import grid;
 import operand;
+
+[vk::constant_id(20)] const int HALF_WEIGHTS = 0;
 
 ConstantBuffer<Convolution> args;
 
@@ -30,7 +35,7 @@ struct Loader
 {
     int thread;
     PatchRow rows[INPUT_LOADS];
-    uint4* firstWeights;
+    int firstQuad;  // of the weights
     int weightPitch;
     RawOctet inputs[INPUT_LOADS];
     uint4 weights[WEIGHT_LOADS];
@@ -46,7 +51,7 @@ struct Loader
             rows[i] = PatchRow(args, work.pixelTile * TILE_M + inputSlot(i).x, work.group);
         weightPitch = work.paddedOutputs / 4;
         int column = work.group * steps * DEPTH + quotient(thread, OUTPUT_QUADS);
-        firstWeights = args.weights + (column * weightPitch + work.channel / 4 + remainder(thread, OUTPUT_QUADS));
+        firstQuad = column * weightPitch + work.channel / 4 + remainder(thread, OUTPUT_QUADS);
     }
 
     [mutating] void fetch(int step)
@@ -54,7 +59,11 @@ struct Loader
         [ForceUnroll] for (int i = 0; i < INPUT_LOADS; i++)
             inputs[i] = loadsInput ? rows[i].fetch(args, step * OCTETS + inputSlot(i).y, OCTETS) : RawOctet.zero();
         [ForceUnroll] for (int i = 0; i < WEIGHT_LOADS; i++)
-            weights[i] = loadAligned<16>(firstWeights + (step * DEPTH + i * (THREADS / OUTPUT_QUADS)) * weightPitch);
+        {
+            int quad = (step * DEPTH + i * (THREADS / OUTPUT_QUADS)) * weightPitch;
+            if (HALF_WEIGHTS != 0) weights[i].xy = loadAligned<8>((uint2*)args.weights + firstQuad + quad);
+            else weights[i] = loadAligned<16>(args.weights + firstQuad + quad);
+        }
     }
 
     void stage()
@@ -67,7 +76,8 @@ struct Loader
             inputTile[quad] = values.low;
             inputTile[quad + 1] = values.high;
         }
-        [ForceUnroll] for (int i = 0; i < WEIGHT_LOADS; i++) weightTile[thread + i * THREADS] = asfloat(weights[i]);
+        [ForceUnroll] for (int i = 0; i < WEIGHT_LOADS; i++)
+            weightTile[thread + i * THREADS] = HALF_WEIGHTS != 0 ? float4(unpackHalves(weights[i].x), unpackHalves(weights[i].y)) : asfloat(weights[i]);
     }
 }
 
@@ -90,7 +100,12 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
         loader.stage();
         GroupMemoryBarrierWithGroupSync();
         if (steps > 1) loader.fetch(stepAfter(step, steps));
-        [unroll] for (int quad = 0; quad < DEPTH / 4; quad++)
+#ifdef LEAN
+        [loop]  // unrolled, compilers load the whole step ahead
+#else
+        [unroll]
+#endif
+        for (int quad = 0; quad < DEPTH / 4; quad++)
         {
             float4 inputs[PIXELS];
             [ForceUnroll] for (int i = 0; i < PIXELS; i++) inputs[i] = inputTile[(lane + i * PIXEL_LANES) * INPUT_PITCH + quad];

@@ -4,6 +4,7 @@
 // the driver knows, so the driver loads it here, and each lane stores its share as it got it. A workgroup takes one.
 //! variant m16: MATRIX=16 WARPS_M=1 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=1
 //! variant m8: MATRIX=8 WARPS_M=1 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=1
+//! variant s16: MATRIX=16 STACKED=1 WARPS_M=1 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=1
 import grid;
 import matrix_tile;
 

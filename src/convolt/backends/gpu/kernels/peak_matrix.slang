@@ -4,6 +4,7 @@
 // its share of the sums, so none of them is dead and the host can tell that all the work was done.
 //! variant m16: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=4 FRAGMENTS_N=2
 //! variant m8: MATRIX=8 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=4 FRAGMENTS_N=2
+//! variant s16: MATRIX=16 STACKED=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=1
 import grid;
 import matrix_tile;
 
@@ -41,7 +42,7 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
         [loop] for (int round = 0; round < args.rounds; round++)
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
                 [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++)
-                    sums[i][j] = linalg.coopMatMulAdd<float, false>(lefts[i], rights[j], sums[i][j]);
+                    sums[i][j] = multiplyAdd(lefts[i], rights[j], sums[i][j]);
     }
 
     float4 total = 0;

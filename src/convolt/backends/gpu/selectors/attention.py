@@ -13,6 +13,7 @@ from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, f
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.matmul import select_matmul
 from convolt.backends.gpu.selectors.operands import OCTET, extent, format_of, nearest_f32, operand
+from convolt.backends.gpu.selectors.registers import fits_registers
 from convolt.backends.gpu.selectors.rows import as_channels, pieces, row_format, rows
 from convolt.backends.gpu.selectors.scratch import chunks, operand_type, part
 from convolt.backends.gpu.selectors.softmax import attention_weights
@@ -26,7 +27,6 @@ from convolt.graph.view import View, merge_axes
 FAMILIES = ("attention_gemm", "attention_tiled")
 
 _MAX_HEAD = 128  # MAX_OCTETS in heads.slang
-_TILED_QUERIES = 32
 _SHARED_BYTES_A_SCORE = 12  # stored and read in f32, then in f16
 
 
@@ -45,7 +45,8 @@ def select_attention(step: Step[Attention], target: KernelTarget) -> list[GpuLau
 
 def _fused(scale: float, views: Sequence[View], target: KernelTarget) -> list[GpuLaunch]:
     def candidate(kernel: Kernel, cycles: float) -> Candidate:
-        return Candidate(cycles, lambda: list(_launches(scale, views, kernel, target)), kernel.name)
+        fits = fits_registers(kernel, target.capabilities)
+        return Candidate(cycles, lambda: list(_launches(scale, views, kernel, target)), kernel.name, fits)
 
     output, _, key, value, *masks = views
     found = [
@@ -57,14 +58,16 @@ def _fused(scale: float, views: Sequence[View], target: KernelTarget) -> list[Gp
         f"attention at {target.precision}, keys of {key.shape[-1]} {form(key, len(key.shape) - 1)}, "
         f"values of {value.shape[-1]}, {'masked' if masks else 'unmasked'}"
     )
-    found = found or [candidate(target.kernel("attention_tiled"), 0)]
+    found = found or [candidate(kernel, 0) for kernel in target.usable("attention_tiled")]
+    if not found:
+        raise target.refusal(*FAMILIES)
     return choose(Choice(layer, output.size * key.shape[-2], output, found), target)
 
 
 def _launches(
     scale: float, views: Sequence[View], kernel: Kernel, target: KernelTarget
 ) -> Iterator[GpuLaunch]:
-    tile_queries = cost.MatrixTile.of(kernel).rows if kernel.matrix_size else _TILED_QUERIES
+    tile_queries = cost.MatrixTile.of(kernel).rows if kernel.matrix_size else kernel.parameters["QUERIES"]
     for output, query, key, value, *masks in pieces(views):
         *batch, queries, value_size = output.shape
         written, tiles = as_channels(output), ceil_div(queries, tile_queries)

@@ -20,6 +20,7 @@ class Candidate(NamedTuple):
     cycles: float
     launches: Callable[[], list[GpuLaunch]]
     name: str = ""
+    fits: bool = True  # the device's registers, as far as can be told without compiling
 
 
 class Choice(NamedTuple):
@@ -40,7 +41,11 @@ class Choice(NamedTuple):
 
     @property
     def estimated_best(self) -> Candidate:
-        return min(self.candidates, key=lambda candidate: candidate.cycles)
+        return min(self.candidates, key=_rank)
+
+
+def _rank(candidate: Candidate) -> tuple[bool, float]:
+    return not candidate.fits, candidate.cycles
 
 
 def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
@@ -56,11 +61,27 @@ def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
         for each in choice.candidates
         if tag(each) in target.familiar and each.cycles <= _LOYALTY * best.cycles
     ]
-    chosen = min(tuned or familiar or [best], key=lambda candidate: candidate.cycles)
-    launches = [replace(launch, choice=tag(chosen)) for launch in chosen.launches()]
+    if tuned:  # it was timed, spills and all
+        chosen, made = tuned[0], tuned[0].launches()
+    else:
+        chosen, made = _least_spilling(
+            [*sorted(familiar, key=_rank), *sorted(choice.candidates, key=_rank)], target
+        )
+    launches = [replace(launch, choice=tag(chosen)) for launch in made]
     if target.observer:  # only now, as a step that is too large is refused above and comes back in parts
         target.observer(choice)
     return launches
+
+
+def _least_spilling(ranked: Sequence[Candidate], target: KernelTarget) -> tuple[Candidate, list[GpuLaunch]]:
+    """Returns the first candidate that is not known to spill, with its launches."""
+    spilling = []
+    for candidate in ranked:
+        launches = candidate.launches()
+        if not (spills := sum(map(target.known_spills, launches))):
+            return candidate, launches
+        spilling.append((spills, candidate, launches))
+    return min(spilling, key=lambda each: each[0])[1:]
 
 
 def form(view: View, axis: int) -> str:

@@ -21,6 +21,7 @@ from convolt.backends.gpu.selectors.operands import (
     with_views,
 )
 from convolt.backends.gpu.selectors.packing import pack_fragments
+from convolt.backends.gpu.selectors.registers import fits_registers
 from convolt.backends.gpu.selectors.rows import as_channels, merge_positions, pieces, row_format, rows
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.definitions.matrix import MatMul
@@ -104,7 +105,8 @@ def _candidate(
         return [*copies, *_launches(Product.of(fed), kernel, target)]
 
     name = kernel.name + (f" on a copy of the {' and '.join(copied)}" if copied else "")
-    return Candidate(copying + _cycles(Product.of(fed), kernel, target), launches, name)
+    cycles = copying + _cycles(Product.of(fed), kernel, target)
+    return Candidate(cycles, launches, name, fits_registers(kernel, target.capabilities))
 
 
 def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator[tuple[float, Step[MatMul]]]:
@@ -112,7 +114,8 @@ def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator
 
     def forms(view: View) -> Iterator[tuple[float, View]]:
         yield 0, view
-        dtype = F16 if kernel.matrix_size or view.dtype == F16 else F32
+        is_narrow = kernel.matrix_size or view.dtype == F16 or (view.is_constant and target.narrows_weights)
+        dtype = F16 if is_narrow else F32
         is_best = view.dtype.is_blocked or (
             _loads_octets(view) and view.dtype.block_bytes <= dtype.block_bytes
         )

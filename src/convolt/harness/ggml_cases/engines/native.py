@@ -31,7 +31,7 @@ class NativeEngine(Engine):
     def select(self, case: Case, precision: Precision | None) -> str:
         weights = [each for each in case.allocations() if each.use == "weight"]
         require_holdable(sum(math.prod(each.shape) for each in weights))
-        placement = self._place(case, {each.name: each.zeros() for each in weights}, precision)
+        placement = self._place(case, {each.name: each.zeros() for each in weights}, precision, will_run=False)
         return "+".join(dict.fromkeys(kernel for placed in placement.steps for kernel in placed.kernels))
 
     def run(self, problem: CaseProblem, precision: Precision | None) -> Output:
@@ -50,8 +50,9 @@ class NativeEngine(Engine):
         inputs = [data[each.name] for each in allocations if each.use == "input"]
         return self._place(problem.case, weights, precision), inputs
 
-    def _place(self, case: Case, weights: Data, precision: Precision | None) -> Placement:
-        return plan_graph(case_graph(case, weights), self._device, precision or "f32").placement
+    def _place(self, case: Case, weights: Data, precision: Precision | None, will_run: bool = True) -> Placement:
+        graph = case_graph(case, weights)
+        return plan_graph(graph, self._device, precision or "f32", will_run=will_run).placement
 
 
 def _values(output: Any, case: Case) -> Array:

@@ -130,7 +130,6 @@ float4 evaluate(Function function, float4 x, float4 y)
 
 Octet applyStage(int stage, Operand operand, Site site, Octet value)
 {
-    if (stage == 0) return value;
     Octet other = operand.load(site, stage & 15);
     return Octet(evaluate(Function(stage >> 4), value.low, other.low), evaluate(Function(stage >> 4), value.high, other.high));
 }
@@ -143,12 +142,14 @@ public struct Result
 
     public Octet finish(Site site, Octet value)
     {
-        value = applyStage(STAGE_0, stages[0], site, value);
-        value = applyStage(STAGE_1, stages[1], site, value);
-        value = applyStage(STAGE_2, stages[2], site, value);
-        value = applyStage(STAGE_3, stages[3], site, value);
-        value = applyStage(STAGE_4, stages[4], site, value);
-        return applyStage(STAGE_5, stages[5], site, value);
+        // Each stage has its own test, so that the calls of absent ones are pruned before a driver inlines them.
+        if (STAGE_0 != 0) value = applyStage(STAGE_0, stages[0], site, value);
+        if (STAGE_1 != 0) value = applyStage(STAGE_1, stages[1], site, value);
+        if (STAGE_2 != 0) value = applyStage(STAGE_2, stages[2], site, value);
+        if (STAGE_3 != 0) value = applyStage(STAGE_3, stages[3], site, value);
+        if (STAGE_4 != 0) value = applyStage(STAGE_4, stages[4], site, value);
+        if (STAGE_5 != 0) value = applyStage(STAGE_5, stages[5], site, value);
+        return value;
     }
 
     public void store(Site site, Octet finished) { output.store(site, finished, OUTPUT_FORMAT); }

@@ -15,6 +15,7 @@ from convolt.backends.gpu.selectors.convolution.families import FAMILIES, direct
 from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.elementwise import map_launch, map_launches
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
+from convolt.backends.gpu.selectors.registers import fits_registers
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.definitions.convolution import Conv
 from convolt.graph.step import Step
@@ -45,9 +46,10 @@ def candidates(problem: ConvProblem, target: KernelTarget) -> Iterator[Candidate
     forms = {narrow: _forms(problem, target, narrow) for narrow in (False, True)}
     for family, propose in FAMILIES.items():
         for kernel in target.usable(family):
+            fits = fits_registers(kernel, target.capabilities)
             for each in forms[bool(kernel.matrix_size)]:
                 if candidate := propose(each.problem, kernel, target):
-                    yield each.around(candidate, kernel.name)
+                    yield each.around(candidate, kernel.name)._replace(fits=fits)
 
 
 class _Form(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, round_up
 from convolt.backends.gpu.library import Kernel
@@ -14,7 +15,7 @@ from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.cost import MatrixTile, Phase, StreamedStep
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
 from convolt.backends.gpu.selectors.packing import Packing, pack_fragments, pack_weights
-from convolt.formats.dtypes import F32
+from convolt.formats.dtypes import F16, F32
 from convolt.graph.node import Shape
 
 # Below this many products, a pipeline of its own would take far longer to compile than it could ever save.
@@ -54,7 +55,8 @@ def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candida
     own, depth = kernel.parameters["PIXELS"], kernel.parameters["DEPTH"]
     pixels, channels = own * kernel.parameters["PIXEL_LANES"], kernel.parameters["OUTPUT_OCTETS"] * OCTET
     workgroups = _channel_tiles(problem, channels) * ceil_div(problem.pixels, pixels)
-    packing = Packing(F32, channels, round_up(problem.inputs, OCTET), column_multiple=depth)
+    weight_type = F16 if target.narrows_weights else F32
+    packing = Packing(weight_type, channels, round_up(problem.inputs, OCTET), column_multiple=depth)
 
     busy = cost.scalar_step(kernel, pixels, channels, depth) + _gathering(problem, pixels * depth, OCTET)
     step = Phase(_steps(problem, depth), busy, (pixels + channels) * depth * 4)
@@ -63,7 +65,8 @@ def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candida
     cycles = cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
 
     def launches() -> list[GpuLaunch]:
-        return _launches(problem, kernel, [pack_weights(target, problem.weight, packing)], workgroups)
+        pack, product = _launches(problem, kernel, [pack_weights(target, problem.weight, packing)], workgroups)
+        return [pack, replace(product, constants={**product.constants, "HALF_WEIGHTS": weight_type == F16})]
 
     return Candidate(cycles, launches)
 

@@ -5,36 +5,14 @@ from __future__ import annotations
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from enum import IntEnum
 from typing import Any
 
+from convolt.backends.gpu.spirv import SPEC_ID, Opcode, instructions
 from convolt.errors import DeviceError
 
-HEADER_WORDS = 5
 _LOCAL_SIZE_MODE = 17
-_SPEC_ID, _ARRAY_STRIDE, _OFFSET = 1, 6, 35  # decorations
+_ARRAY_STRIDE, _OFFSET = 6, 35  # decorations
 _UNIFORM, _WORKGROUP = 2, 4  # storage classes
-
-
-class Opcode(IntEnum):
-    NAME = 5
-    MEMBER_NAME = 6
-    EXECUTION_MODE = 16
-    CAPABILITY = 17
-    TYPE_INT = 21
-    TYPE_FLOAT = 22
-    TYPE_VECTOR = 23
-    TYPE_ARRAY = 28
-    TYPE_STRUCT = 30
-    TYPE_POINTER = 32
-    CONSTANT = 43
-    VARIABLE = 59
-    DECORATE = 71
-    MEMBER_DECORATE = 72
-    COMPOSITE_CONSTRUCT = 80
-    COMPOSITE_EXTRACT = 81
-    COPY_LOGICAL = 400
-    TYPE_COOPERATIVE_MATRIX = 4456
 
 
 # The device features behind each capability. Slang never declares 16-bit storage, so it goes with the types.
@@ -49,15 +27,6 @@ _FEATURES: dict[int, tuple[str, ...]] = {
     5346: ("memory_model",),
     6022: ("matrices",),
 }
-
-
-def instructions(code: bytes) -> Iterator[tuple[int, Sequence[int]]]:
-    """Yields each instruction's opcode and operands."""
-    words, at = struct.unpack(f"<{len(code) // 4}I", code), HEADER_WORDS
-    while at < len(words):
-        length, opcode = divmod(words[at], 1 << 16)
-        yield opcode, words[at + 1 : at + length]
-        at += length
 
 
 class Module:
@@ -82,8 +51,8 @@ class Module:
             "threads": next(words[2] for words in modes if words[1] == _LOCAL_SIZE_MODE),
             "shared_bytes": sum(map(self._size, self._variables(_WORKGROUP))),
             "features": sorted(set(self._features())),
-            "matrix_size": self._constants[matrices[0][3]] if matrices else 0,
-            "constants": {names[id_]: number for id_, number in self._decorated(_SPEC_ID).items()},
+            "matrix_size": self._constants[matrices[0][4]] if matrices else 0,
+            "constants": {names[id_]: number for id_, number in self._decorated(SPEC_ID).items()},
             "arguments": {path.lstrip("."): field for path, field in self._fields(arguments, "", 0)},
         }
 

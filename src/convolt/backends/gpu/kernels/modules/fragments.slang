@@ -1,0 +1,205 @@
+// Square fragments of MATRIX x MATRIX, with their loads, stores and product.
+// Everything that differs between SPIR-V and Metal is in this file.
+module fragments;
+
+import tile_memory;
+
+public typealias Left = linalg.CoopMat<half, MemoryScope.Subgroup, MATRIX, MATRIX, linalg.CoopMatMatrixUse.MatrixA>;
+public typealias Right = linalg.CoopMat<half, MemoryScope.Subgroup, MATRIX, MATRIX, linalg.CoopMatMatrixUse.MatrixB>;
+public typealias Sums = linalg.CoopMat<float, MemoryScope.Subgroup, MATRIX, MATRIX, linalg.CoopMatMatrixUse.MatrixAccumulator>;
+
+// Slang's own loads and stores cannot reinterpret shared memory on Metal.
+void metalLoad<T>(out T fragment, __ref groupshared uint4 first, int pitch, bool transposed)
+{
+    __target_switch
+    {
+    case metal: __intrinsic_asm "simdgroup_load(*$0, (const threadgroup half*)$1, ulong($2) * 8, ulong2(0), $3)";
+    }
+}
+
+void metalLoadPacked(out Right fragment, uint4* first)
+{
+    __target_switch
+    {
+    case metal: __intrinsic_asm "simdgroup_load(*$0, (const device half*)$1, 8, ulong2(0), true)";
+    }
+}
+
+void metalLoadSums(out Sums fragment, __ref groupshared uint4 first, int pitch)
+{
+    __target_switch
+    {
+    case metal: __intrinsic_asm "simdgroup_load(*$0, (const threadgroup float*)$1, ulong($2) * 4)";
+    }
+}
+
+void metalStore(Sums fragment, __ref groupshared uint4 first, int pitch)
+{
+    __target_switch
+    {
+    case metal: __intrinsic_asm "simdgroup_store($0, (threadgroup float*)$1, ulong($2) * 4)";
+    }
+}
+
+public Left loadLeft(int first, int pitch)
+{
+    __target_switch
+    {
+    case metal:
+        Left fragment;
+        metalLoad(fragment, tiles[first], pitch, false);
+        return fragment;
+    default: return Left.Load<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
+    }
+}
+
+public Right loadRight(int first, int pitch)
+{
+    __target_switch
+    {
+    case metal:
+        Right fragment;
+        metalLoad(fragment, tiles[first], pitch, true);
+        return fragment;
+    default: return Right.Load<linalg.CoopMatMatrixLayout.ColumnMajor>(tiles, first, pitch);
+    }
+}
+
+// For an operand whose rows lie across the sum.
+public Right loadRightAcross(int first, int pitch)
+{
+    __target_switch
+    {
+    case metal:
+        Right fragment;
+        metalLoad(fragment, tiles[first], pitch, false);
+        return fragment;
+    default: return Right.Load<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
+    }
+}
+
+public Sums loadSums(int first, int pitch)
+{
+    __target_switch
+    {
+    case metal:
+        Sums fragment;
+        metalLoadSums(fragment, tiles[first], pitch);
+        return fragment;
+    default: return Sums.Load<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
+    }
+}
+
+public void storeSums(Sums fragment, int first, int pitch)
+{
+    __target_switch
+    {
+    case metal: metalStore(fragment, tiles[first], pitch);
+    default: fragment.Store<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
+    }
+}
+
+// Whether a thread can work on its share of a fragment's elements. Which those are, only the driver knows.
+public bool reachesElements()
+{
+    __target_switch
+    {
+    case metal: return false;
+    default: return true;
+    }
+}
+
+// Element by element. Needs `reachesElements`.
+[ForceInline]
+public void scaleSums(inout Sums sums, Sums factors)
+{
+    __target_switch
+    {
+    case metal: return;
+    default: [unroll] for (int i = 0; i < Sums.GetLength(); i++) sums[i] *= factors[i];
+    }
+}
+
+// Stores `2 ^ (sums * scale + offsets)` in f16, and returns this thread's highest exponent. Needs `reachesElements`.
+[ForceInline]
+public float storePowers(Sums sums, float scale, Sums offsets, int first, int pitch)
+{
+    __target_switch
+    {
+    case metal: return 0;
+    default:
+        float highest = 0;
+        [unroll] for (int i = 0; i < Sums.GetLength(); i++)
+        {
+            float exponent = fma(sums[i], scale, offsets[i]);
+            highest = max(highest, exponent);
+            sums[i] = exp2(exponent);
+        }
+        let powers = linalg.CoopMat<half, MemoryScope.Subgroup, MATRIX, MATRIX, linalg.CoopMatMatrixUse.MatrixAccumulator>(sums);
+        powers.Store<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
+        return highest;
+    }
+}
+
+// Whether each lane holds one octet of a fragment, as on NVIDIA. Others hold fewer elements, or some twice over.
+bool lanesHoldOctets()
+{
+    __target_switch
+    {
+    case metal: return false;
+    default: return LANES == FRAGMENT_VECTORS && Right.GetLength() == 8;
+    }
+}
+
+// A fragment of packed weights as it was loaded. Where lanes hold octets, it lies in memory lane by lane, so that one
+// instruction loads it. Elsewhere it lies column by column, and the driver loads it.
+public struct RawRight
+{
+    uint4 share;
+    Right whole;
+
+    // From a fragment's first vector to the one that this lane loads from.
+    public static int offset(int lane) { return lanesHoldOctets() ? lane : 0; }
+
+    // One vector of that layout, for the fragment that starts shared memory. The first FRAGMENT_VECTORS threads call it.
+    public static uint4 stored(int thread)
+    {
+        uint4 vector = tiles[thread];
+        __target_switch
+        {
+        case metal: return vector;
+        default:
+            if (!lanesHoldOctets()) return vector;
+            Right fragment = loadRight(0, FRAGMENT_OCTETS);
+            [ForceUnroll] for (int i = 0; i < 4; i++) vector[i] = bit_cast<uint>(half2(fragment[2 * i], fragment[2 * i + 1]));
+            return vector;
+        }
+    }
+
+    public __init(uint4* address)
+    {
+        __target_switch
+        {
+        case metal: metalLoadPacked(whole, address);
+        default:
+            if (lanesHoldOctets()) share = loadAligned<16>(address);
+            else whole = Right.Load<linalg.CoopMatMatrixLayout.ColumnMajor>((half*)address, 0, MATRIX);
+        }
+    }
+
+    public Right fragment()
+    {
+        __target_switch
+        {
+        case metal: return whole;
+        default:
+            if (!lanesHoldOctets()) return whole;
+            Right result = Right(half(0));
+            [ForceUnroll] for (int i = 0; i < 8; i++) result[i] = bit_cast<half2>(share[i >> 1])[i & 1];
+            return result;
+        }
+    }
+}
+
+[ForceInline]
+public Sums multiplyAdd(Left left, Right right, Sums sums) { return linalg.coopMatMulAdd<float, false>(left, right, sums); }
