@@ -1,4 +1,4 @@
-"""Compiles the GPU kernels and the ggml plugins into a wheel, so that its users need no compiler."""
+"""Puts the GPU kernels and the ggml plugins into a wheel, built, so that its users need no compiler."""
 
 import importlib
 import sys

@@ -121,8 +121,8 @@ def _rewrite(sources: Path) -> None:
 
 def _compile(kernel: Kernel, sources: Path, folder: Path) -> None:
     from convolt.backends.gpu.build.logical_copies import expand_logical_copies
-    from convolt.backends.gpu.build.slang import compile_kernel
     from convolt.backends.gpu.build.reflection import Module
+    from convolt.backends.gpu.build.slang import compile_kernel
 
     code = expand_logical_copies(
         compile_kernel(sources / f"{kernel.family}.slang", kernel.parameters, "spirv")

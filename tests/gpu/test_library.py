@@ -5,10 +5,10 @@ import subprocess
 import pytest
 
 from convolt.backends.gpu import sources
-from convolt.backends.gpu.build.slang import compile_kernel
 from convolt.backends.gpu.build.reflection import Module
-from convolt.backends.gpu.spirv import Opcode, instructions
+from convolt.backends.gpu.build.slang import compile_kernel
 from convolt.backends.gpu.library import library
+from convolt.backends.gpu.spirv import Opcode, instructions
 from convolt.errors import DeviceError
 
 KERNELS = library()

@@ -1,6 +1,7 @@
 """The real Metal host on the stand-in. With CONVOLT_REQUIRE_GPU set, a missing clang is a failure."""
 
 import contextlib
+import math
 import os
 import sys
 
@@ -10,6 +11,7 @@ from metal.stand_in.compiler import CLANG
 from metal.stand_in.mac import Mac
 
 from convolt.backends import metal
+from convolt.backends.gpu import pipeline_store
 from convolt.runtime import devices
 
 
@@ -19,6 +21,11 @@ def clang():
         pytest.skip("the Metal stand-in needs Linux")
     if CLANG is None:
         (pytest.fail if os.environ.get("CONVOLT_REQUIRE_GPU") else pytest.skip)("clang is not on PATH")
+
+
+@pytest.fixture(autouse=True)
+def no_word_of_slow_compiles(monkeypatch):
+    monkeypatch.setattr(pipeline_store, "PATIENCE_SECONDS", math.inf)
 
 
 @pytest.fixture(scope="session")

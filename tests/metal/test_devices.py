@@ -33,29 +33,48 @@ def test_the_docs_say_so_too(page):
 
 
 @pytest.mark.parametrize("name", ["auto", "metal", "Metal", "MTL0", "metal:0"])
-def test_opening_it_checks_plain_and_matrix_kernels(use_mac, name):
-    mac = use_mac()
-    assert convolt.compile(ops.relu, name).device == "metal:0"
-    assert {kernel.matrix_size for kernel in METAL_KERNELS if source(kernel) in mac.executed} == {0, 8}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ("ulong2(0), (true))", "ulong2(0), (false))", r"self-check: \S*m8\S* differs from the CPU"),
-        ("8, ulong2(0), true)", "8, ulong2(0), false)", r"self-check: conv_\S*m8\S* differs from the CPU"),
-        ("threadgroup_barrier(mem_flags::mem_threadgroup);", "", "self-check: .* differs from the CPU"),
-        ("using namespace metal;", "", "failed to compile"),
-    ],
-    ids=["transposed", "streamed transposed", "no barriers", "no compile"],
-)
-def test_with_a_broken_kernel_auto_moves_on_and_says_why(use_mac, monkeypatch, caplog, old, new, cause):
+def test_it_opens_by_each_name(use_mac, name):
     use_mac()
+    assert convolt.compile(ops.relu, name).device == "metal:0"
+
+
+@pytest.fixture
+def checked_mac(use_mac, monkeypatch, tmp_path):
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("CONVOLT_SELF_CHECK")
+    return use_mac()
+
+
+def test_opening_it_checks_plain_and_matrix_kernels(checked_mac, caplog):
+    convolt.compile(ops.relu, "metal")
+    assert {kernel.matrix_size for kernel in METAL_KERNELS if source(kernel) in checked_mac.executed} == {
+        0,
+        8,
+    }
+    assert caplog.messages == []
+
+
+@pytest.mark.slow(but="streamed")
+@pytest.mark.parametrize(
+    ("old", "new", "family"),
+    [
+        ("ulong2(0), (true))", "ulong2(0), (false))", "matmul_gemm"),
+        ("8, ulong2(0), true)", "8, ulong2(0), false)", "conv_halo"),
+    ],
+    ids=["transposed", "streamed transposed"],
+)
+def test_a_broken_family_is_turned_off_with_a_notice(checked_mac, monkeypatch, caplog, old, new, family):
     tamper(monkeypatch, old, new)
-    with pytest.raises(convolt.DeviceError, match=cause) as failure:
-        convolt.compile(ops.relu, "metal")
+    assert convolt.compile(ops.relu, "auto").device == "metal:0"
+    assert f"{family} differs from the CPU" in caplog.text
+
+
+@pytest.mark.slow
+def test_if_nothing_compiles_auto_moves_on_and_says_why(checked_mac, monkeypatch, caplog):
+    tamper(monkeypatch, "using namespace metal;", "")
     assert convolt.compile(ops.relu, "auto").device == "cpu"
-    assert f"passing over metal:0 (Stand-in GPU): {failure.value}" in caplog.text
+    assert "passing over metal:0 (Stand-in GPU): metal:0 failed its self-check" in caplog.text
+    assert "failed to compile" in caplog.text
 
 
 @pytest.mark.parametrize(

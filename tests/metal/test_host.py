@@ -91,6 +91,22 @@ def test_a_failed_compile_is_one_line_with_the_compilers_error(monkeypatch):
         compiled(ops.relu, open_on(Mac()))(X)
 
 
+def test_a_chain_needs_no_call_for_its_barriers(gpu, expected, monkeypatch):
+    monkeypatch.setattr(
+        MTLComputeCommandEncoder, "memoryBarrierWithScope_", lambda *_: pytest.fail("a barrier")
+    )
+    assert nmse(compiled(chain, gpu)(X), expected) < 1e-10
+
+
+@pytest.mark.parametrize(("macos", "wired"), [(14, 0), (15, 1)])
+def test_a_large_buffer_is_wired_while_it_lives(macos, wired):
+    device = open_on(mac := Mac(macos=macos))
+    buffers = device.allocate(2**20), device.allocate(100)
+    assert len(mac.wired) == wired
+    del buffers
+    assert not mac.wired
+
+
 def test_a_failed_allocation():
     with pytest.raises(DeviceError, match="failed to allocate 2000 bytes"):
         open_on(Mac(max_buffer_bytes=1000)).allocate(2000)

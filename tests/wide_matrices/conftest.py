@@ -34,7 +34,9 @@ def rebuilt(tmp_path_factory):
     host = open_device(found[0]).host
     return {
         is_stacked: GpuDevice(
-            RewritingHost(host, tmp_path_factory.mktemp("wide"), on_8x8, has_stacked_matrices=is_stacked, **limits)
+            RewritingHost(
+                host, tmp_path_factory.mktemp("wide"), on_8x8, has_stacked_matrices=is_stacked, **limits
+            )
         )
         for is_stacked in (False, True)
     }

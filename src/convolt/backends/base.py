@@ -69,6 +69,17 @@ class RegisterUse(NamedTuple):
     spills: int | None
     occupancy: int | None
 
+    @staticmethod
+    def worst(uses: Sequence[RegisterUse]) -> RegisterUse:
+        return RegisterUse(
+            max(use.registers for use in uses),
+            max((use.spills for use in uses if use.spills is not None), default=None),
+            min((use.occupancy for use in uses if use.occupancy is not None), default=None),
+        )
+
+    def texts(self) -> list[str]:
+        return ["-" if figure is None else str(figure) for figure in self]
+
 
 class Buffer:
     """Device memory, freed when the last reference to it goes."""

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import platform
 import random
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from convolt.cli.devices import devices as print_devices
 from convolt.errors import Error
-from convolt.runtime.devices import canonical_name, devices
+from convolt.runtime.devices import canonical_name, devices, open_device
 
 if TYPE_CHECKING:
+    from convolt.backends.base import Precision
     from convolt.harness.ggml_cases.case import Case
     from convolt.harness.ggml_cases.results import Mode
 
@@ -36,10 +39,33 @@ def report(
     print(f"{platform.platform()}, Python {platform.python_version()}")
     print(", ".join(filter(None, map(_version, _PACKAGES))), end="\n\n")
     print_devices()
-    passed = [
-        _sweep("test", name, _checked_cases()) and _sweep("perf", name, _timed_cases()) for name in names
-    ]
+    passed = [_report_on(name) for name in names]
     raise typer.Exit(0 if all(passed) else 1)
+
+
+def _report_on(device: str) -> bool:
+    if not (_sweep("test", device, _checked_cases()) and _sweep("perf", device, _timed_cases())):
+        return False
+    _print_registers(device)  # in this process, so only once workers have shown that the driver is sound
+    return True
+
+
+def _print_registers(name: str) -> None:
+    """Prints what the driver tells of the kernels of the timed cases."""
+    from convolt.harness.ggml_cases.graphs import case_graph
+    from convolt.runtime.inspection.explanation import register_table
+    from convolt.runtime.plan import plan_graph
+
+    device, uses = open_device(name), []
+    for case, precision in itertools.product(_timed_cases(), ("f32", "f16")):
+        weights = {each.name: each.zeros() for each in case.allocations() if each.use == "weight"}
+        with suppress(Error):  # the sweep has told of it
+            for placed in plan_graph(
+                case_graph(case, weights), device, cast("Precision", precision)
+            ).placement.steps:
+                uses += [(launch.kernel, device.register_use(launch)) for launch in placed.launches]
+    if lines := list(register_table(uses)):
+        print(f"\nregisters on {name}", *(f"  {line}" for line in lines), sep="\n")
 
 
 def _version(package: str) -> str:

@@ -112,13 +112,10 @@ def _open(name: str) -> Device:
         from convolt.backends.cpu.device import CpuDevice
 
         return CpuDevice()
-    from convolt.backends.gpu.device import GpuDevice
-    from convolt.runtime.inspection.self_check import self_check
+    from convolt.runtime.inspection.self_check import checked_device
 
-    device = GpuDevice(next(adapter for adapter in survey().adapters if adapter.info.name == name).open())
-    if name.startswith("metal"):
-        self_check(device, open_device("cpu"))
-    return device
+    adapter = next(adapter for adapter in survey().adapters if adapter.info.name == name)
+    return checked_device(adapter.open, lambda: open_device("cpu"))
 
 
 def _hardware() -> list[DeviceInfo]:

@@ -54,6 +54,32 @@ class MTLBuffer(NSObject):
         machine().stand_in_protect(self._mapped, self._gpu, protection)
 
 
+class MTLResidencySetDescriptor(NSObject):
+    pass
+
+
+class MTLResidencySet(NSObject):
+    """While it is requested, its committed buffers are in `wired`."""
+
+    def __init__(self, wired):
+        self._wired, self._added, self._committed = wired, set(), set()
+
+    def addAllocation_(self, buffer):
+        self._added.add(buffer)
+
+    def removeAllAllocations(self):
+        self._added.clear()
+
+    def commit(self):
+        self._committed = set(self._added)
+
+    def requestResidency(self):
+        self._wired |= self._committed
+
+    def endResidency(self):
+        self._wired -= self._committed
+
+
 class _Dispatch(NamedTuple):
     function: object
     addresses: object
@@ -62,7 +88,8 @@ class _Dispatch(NamedTuple):
 
 
 class MTLComputeCommandEncoder(NSObject):
-    def __init__(self):
+    def __init__(self, is_serial):
+        self._is_serial = is_serial
         self._is_open = True
         self._state = None
         self._bindings = {}
@@ -107,6 +134,8 @@ class MTLComputeCommandEncoder(NSObject):
             buffer, offset = self._bindings[index]
             require(offset + needed <= buffer._length, f"the buffer at index {index} is too short")
             addresses[index] = buffer.gpuAddress() + offset
+        if self._is_serial:
+            self._stretches.append([])
         self._stretches[-1].append(_Dispatch(function, addresses, groups, threads.width))
 
     def _run(self, executed):
@@ -134,9 +163,8 @@ class MTLCommandBuffer(NSObject):
         self._start = self._end = 0.0
 
     def computeCommandEncoderWithDispatchType_(self, dispatch_type):
-        require(dispatch_type == Enums.MTLDispatchTypeConcurrent, "only concurrent dispatch is modelled")
         require(self._encoder is None, "only one encoder to a command buffer is modelled")
-        self._encoder = MTLComputeCommandEncoder()
+        self._encoder = MTLComputeCommandEncoder(dispatch_type == Enums.MTLDispatchTypeSerial)
         return self._encoder
 
     def commit(self):

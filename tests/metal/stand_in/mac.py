@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from metal.stand_in import shaders
-from metal.stand_in.commands import MTLBuffer, MTLCommandQueue
+from metal.stand_in.commands import MTLBuffer, MTLCommandQueue, MTLResidencySet, MTLResidencySetDescriptor
 from metal.stand_in.objects import Enums, MTLSize, NSError, NSObject, autorelease_pool, require
 
 
@@ -24,6 +24,7 @@ class Mac:
     max_buffer_bytes: int = 2**32
     pipeline_threads: int = 1024  # the most that a pipeline fits when it is asked to
     executed: set = field(default_factory=set)  # the source of each kernel that has run
+    wired: set = field(default_factory=set)  # the buffers that residency sets keep in memory
 
     @contextlib.contextmanager
     def running(self):
@@ -45,6 +46,8 @@ class Mac:
 class MTLDevice(NSObject):
     def __init__(self, mac):
         self._mac = mac
+        if mac.macos >= 15:
+            self.newResidencySetWithDescriptor_error_ = lambda _, error: (MTLResidencySet(mac.wired), None)
 
     def name(self):
         return self._mac.name
@@ -95,5 +98,6 @@ _METAL = SimpleNamespace(
     MTLComputePipelineDescriptor=shaders.MTLComputePipelineDescriptor,
     MTLCopyAllDevices=None,
     MTLFunctionConstantValues=shaders.MTLFunctionConstantValues,
+    MTLResidencySetDescriptor=MTLResidencySetDescriptor,
     MTLSize=MTLSize,
 )

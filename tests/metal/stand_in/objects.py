@@ -30,6 +30,9 @@ class NSObject:
         require(getattr(_thread, "pools", 0), f"a {cls.__name__} is made outside an autorelease pool")
         return super().__new__(cls)
 
+    def respondsToSelector_(self, selector):
+        return hasattr(self, selector.decode().replace(":", "_"))
+
     @classmethod
     def new(cls):
         return cls()
@@ -59,6 +62,7 @@ class Enums:
     MTLCommandBufferStatusError = 5
     MTLDataTypeInt = 29
     MTLDispatchTypeConcurrent = 1
+    MTLDispatchTypeSerial = 0
     MTLGPUFamilyApple5 = 1005
     MTLGPUFamilyApple7 = 1007
     MTLGPUFamilyMac2 = 2002

@@ -55,7 +55,8 @@ def library() -> tuple[Kernel, ...]:
     if SOURCE_FOLDER.exists() and _is_stale():
         from convolt.backends.gpu.build.builder import build
 
-        notices.warning("convolt: building the GPU kernels that changed")
+        if MANIFEST.exists():  # a new checkout only unpacks them
+            notices.warning("convolt: building the GPU kernels that changed")
         build()
     return _read_manifest()
 

@@ -22,6 +22,8 @@ ARGUMENT_ALIGNMENT = 256  # the most that any Mac asks of an offset into constan
 
 # The GPU runs one command buffer while Python encodes the next, and macOS ends one that takes too long.
 DISPATCHES_PER_BUFFER = 32
+# Where this share of them wait anyway, a serial encoder orders them, and saves a call for each barrier.
+_SERIAL_SHARE = 0.75
 
 
 class _Encoded(NamedTuple):
@@ -53,29 +55,37 @@ class MetalRecording(Recording):
     def submit(self, queue: Handle, batch: int = DISPATCHES_PER_BUFFER) -> Iterator[Handle]:
         """Commits a command buffer for each `batch` dispatches, and yields it. Needs an autorelease pool."""
         for start in range(0, len(self._dispatches), batch):
-            commands = queue.commandBuffer()
-            encoder = commands.computeCommandEncoderWithDispatchType_(Metal.MTLDispatchTypeConcurrent)
+            commands, dispatches = queue.commandBuffer(), self._dispatches[start : start + batch]
+            is_serial = sum(dispatch.waits for dispatch in dispatches) >= _SERIAL_SHARE * len(dispatches)
+            kind = Metal.MTLDispatchTypeSerial if is_serial else Metal.MTLDispatchTypeConcurrent
+            encoder = commands.computeCommandEncoderWithDispatchType_(kind)
             try:
-                self._encode(encoder, self._dispatches[start : start + batch])
+                self._encode(encoder, dispatches, is_serial)
             finally:
                 encoder.endEncoding()  # Metal aborts the process if an open encoder is released
             commands.commit()
             yield commands
 
-    def _encode(self, encoder: Handle, dispatches: Sequence[_Encoded]) -> None:
+    def _encode(self, encoder: Handle, dispatches: Sequence[_Encoded], is_serial: bool) -> None:
         # Metal cannot see what an address refers to. Declaring the buffers makes them resident, and
         # orders this command buffer after the earlier ones that use them.
         usage = Metal.MTLResourceUsageRead | Metal.MTLResourceUsageWrite
         encoder.useResources_count_usage_(self._resources, len(self._resources), usage)
         encoder.setBuffer_offset_atIndex_(self._arguments.handle, 0, ARGUMENTS_INDEX)
+        # PyObjC searches an object's classes whenever a method is named, so each is named once.
+        wait, set_state = encoder.memoryBarrierWithScope_, encoder.setComputePipelineState_
+        set_offset, run = (
+            encoder.setBufferOffset_atIndex_,
+            encoder.dispatchThreadgroups_threadsPerThreadgroup_,
+        )
         bound = None
         for state, offset, groups, threads, waits in dispatches:
-            if waits and bound is not None:
-                encoder.memoryBarrierWithScope_(Metal.MTLBarrierScopeBuffers)
+            if waits and not is_serial and bound is not None:
+                wait(Metal.MTLBarrierScopeBuffers)
             if state is not bound:
-                encoder.setComputePipelineState_(bound := state)
-            encoder.setBufferOffset_atIndex_(offset, ARGUMENTS_INDEX)
-            encoder.dispatchThreadgroups_threadsPerThreadgroup_(groups, threads)
+                set_state(bound := state)
+            set_offset(offset, ARGUMENTS_INDEX)
+            run(groups, threads)
 
 
 def finish(running: Sequence[Handle]) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 
+from convolt.backends.base import RegisterUse
 from convolt.runtime.placement import Placement
 from convolt.runtime.schedule import Schedule
 
@@ -55,3 +57,14 @@ def duration(seconds: float) -> str:
 
 def size(nbytes: int) -> str:
     return f"{nbytes / 2**10:.1f} KiB" if nbytes < 2**20 else f"{nbytes / 2**20:.1f} MiB"
+
+
+def register_table(uses: Iterable[tuple[str, RegisterUse | None]]) -> Iterator[str]:
+    """Gives each kernel's worst figures among its launches, or nothing if the driver tells none."""
+    by_kernel = defaultdict(list)
+    for kernel, use in uses:
+        if use:
+            by_kernel[kernel].append(use)
+    if by_kernel:
+        rows = [[kernel, *RegisterUse.worst(each).texts()] for kernel, each in by_kernel.items()]
+        yield from table(["kernel", *RegisterUse._fields], rows, RegisterUse._fields)

@@ -17,7 +17,7 @@ from convolt.errors import DeviceError, UsageError
 from convolt.graph.work import work_of
 from convolt.runtime.executable import Argument, Executable
 from convolt.runtime.inspection.ceilings import Ceilings, ceilings, warm_up
-from convolt.runtime.inspection.explanation import duration, table, totals, with_reason
+from convolt.runtime.inspection.explanation import duration, register_table, table, totals, with_reason
 from convolt.runtime.inspection.timed_node import Rates, TimedLaunch, TimedNode
 from convolt.runtime.inspection.trace_events import trace_of
 from convolt.runtime.placement import PlacedStep
@@ -90,7 +90,9 @@ def _timed(placed: PlacedStep, seconds: dict[Launch, float], limits: Ceilings | 
         device=placed.device.info.name,
         fallback=placed.reason,
         launches=tuple(
-            TimedLaunch(each.kernel, seconds[each]) for each in placed.launches if each in seconds
+            TimedLaunch(each.kernel, seconds[each], placed.device.register_use(each))
+            for each in placed.launches
+            if each in seconds
         ),
         work=work,
         floor=limits.floor(work) if limits else None,
@@ -119,6 +121,9 @@ def _lines(run: _Run) -> Iterator[str]:
     yield ""
     yield from table(["kernel", "device", "nodes", *_FIGURES], rows, ("nodes", *_FIGURES))
     yield ""
+    uses = [(launch.kernel, launch.register_use) for node in run.nodes for launch in node.launches]
+    if lines := list(register_table(uses)):
+        yield from [*lines, ""]
     yield from run.notes
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from convolt.backends.base import RegisterUse
 from convolt.graph.work import Work
 
 
 class TimedLaunch(NamedTuple):
     kernel: str
     seconds: float
+    register_use: RegisterUse | None = None
 
 
 class TimedNode(NamedTuple):

@@ -84,7 +84,7 @@ def _session() -> tuple[ctypes.CDLL, int]:
     libraries = [path for folder in folders for path in Path(folder).glob("*slang-compiler*")]
     libraries = [path for path in libraries if path.suffix not in (".lib", ".pdb")]
     if not libraries:
-        raise DeviceError("the GPU kernels need building, which needs Slang: pip install slangpy")
+        raise DeviceError("the GPU kernels have changed, and building them needs Slang: pip install slangpy")
     slang = ctypes.CDLL(str(libraries[0]))
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(slang, name)

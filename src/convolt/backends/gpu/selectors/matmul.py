@@ -125,6 +125,8 @@ def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator
             yield cycles, view.derived("dense", dtype, view.shape)
 
     weights = list(forms(step.inputs[1]))
+    if target.narrows_weights and step.inputs[1].is_constant:
+        weights = weights[-1:]
     if _streams(kernel):
         weights = weights[:1] if _is_worth_packing(step.inputs[1]) else []
     for input_cycles, x in forms(step.inputs[0]):

@@ -31,7 +31,9 @@ class NativeEngine(Engine):
     def select(self, case: Case, precision: Precision | None) -> str:
         weights = [each for each in case.allocations() if each.use == "weight"]
         require_holdable(sum(math.prod(each.shape) for each in weights))
-        placement = self._place(case, {each.name: each.zeros() for each in weights}, precision, will_run=False)
+        placement = self._place(
+            case, {each.name: each.zeros() for each in weights}, precision, will_run=False
+        )
         return "+".join(dict.fromkeys(kernel for placed in placement.steps for kernel in placed.kernels))
 
     def run(self, problem: CaseProblem, precision: Precision | None) -> Output:
@@ -50,7 +52,9 @@ class NativeEngine(Engine):
         inputs = [data[each.name] for each in allocations if each.use == "input"]
         return self._place(problem.case, weights, precision), inputs
 
-    def _place(self, case: Case, weights: Data, precision: Precision | None, will_run: bool = True) -> Placement:
+    def _place(
+        self, case: Case, weights: Data, precision: Precision | None, will_run: bool = True
+    ) -> Placement:
         graph = case_graph(case, weights)
         return plan_graph(graph, self._device, precision or "f32", will_run=will_run).placement
 

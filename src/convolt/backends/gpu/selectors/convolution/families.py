@@ -65,7 +65,9 @@ def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candida
     cycles = cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
 
     def launches() -> list[GpuLaunch]:
-        pack, product = _launches(problem, kernel, [pack_weights(target, problem.weight, packing)], workgroups)
+        pack, product = _launches(
+            problem, kernel, [pack_weights(target, problem.weight, packing)], workgroups
+        )
         return [pack, replace(product, constants={**product.constants, "HALF_WEIGHTS": weight_type == F16})]
 
     return Candidate(cycles, launches)
