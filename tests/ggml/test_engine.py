@@ -72,10 +72,16 @@ def test_declined_nodes_run_on_the_host_in_contiguous_ranges(device):
     assert engine.report()["declines"] == {"CUMSUM: convolt has no such op": 4}
 
 
-def test_a_sum_of_rows_with_gaps_is_left_to_ggml():
-    engine = engine_on("cpu")
-    SmallGraph(lambda g: g.sum(g.transpose(g.input(6, 5)))).on(engine)
-    assert list(engine.report()["declines"]) == ["SUM: ggml defines it only for rows without gaps"]
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda g: g.sum(g.transpose(g.input(6, 5))), "only for rows without gaps"),
+        (lambda g: g.cast(g.input(32, 3, type="f16"), 8), "round 16-bit floats to blocks"),
+    ],
+)
+def test_what_ggml_leaves_open_is_left_to_it(build, reason):
+    SmallGraph(build).on(engine := engine_on("cpu"))
+    assert [reason in each for each in engine.report()["declines"]] == [True]
 
 
 def test_a_node_that_no_kernel_takes_runs_on_the_host(gpu):

@@ -21,6 +21,8 @@ from convolt.graph.tensor import Tensor, as_tensor
 def _copy(call: Call) -> Strided:
     source = call.operand(0)
     if call.dtype.is_blocked:
+        has_ties = call.source(0).type in ("f16", "bf16")
+        decline_unless(not has_ties, "ggml's builds round 16-bit floats to blocks in different ways")
         return source.reshaped(call.shape)
     return converted(source, call.dtype).reshaped(call.shape)
 
