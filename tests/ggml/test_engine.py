@@ -146,6 +146,14 @@ def test_support_is_what_would_be_planned(device, build, is_supported):
     assert engine_on(device).supports(SmallGraph(build).host.description) == is_supported
 
 
+def test_support_covers_the_check_for_overflow(gpu):
+    """Copying blocks takes no decoder, but averaging the copy at f16 does."""
+    graph = SmallGraph(lambda g: g.cont(g.cache(64, 3, type="q8_0")))
+    device = restricted(gpu, lambda kernel: kernel.family != "read_rows")
+    answers = [engine_on(device, precision).supports(graph.host.description) for precision in ("f32", "f16")]
+    assert answers == [True, False]
+
+
 def decoder(g, tokens, masked):
     cache, x = g.cache(16 * 40), g.mul_mat(g.weight(16, 16), g.input(16, tokens))
     stored = g.cpy(x, g.view_1d(cache, 16 * tokens, 64 * 3))

@@ -12,13 +12,19 @@ from convolt.backends.base import Precision
 from convolt.errors import UnsupportedError
 from convolt.frontends.ggml.decoders import decodes_tokens
 from convolt.frontends.ggml.description import GgmlGraph, ProgramMemory
-from convolt.frontends.ggml.stretches import DeviceStretch, HostStretch, Planner, Stretch, host_stretch
+from convolt.frontends.ggml.stretches import (
+    DeviceStretch,
+    HostStretch,
+    Planner,
+    Stretch,
+    host_stretch,
+    plan_of,
+)
 from convolt.frontends.ggml.transfers import run_in_place
 from convolt.frontends.ggml.translation import Translator, computes
 from convolt.notices import notices
 from convolt.recent import Recent
 from convolt.runtime.devices import open_device
-from convolt.runtime.plan import plan_graph
 from convolt.runtime.program import precision_named
 from convolt.runtime.workspace import Workspace
 
@@ -89,7 +95,7 @@ class GraphEngine:
         if translation.reason:
             return False
         try:
-            plan_graph(translation.graph, self._device, self._precision, will_run=False)
+            plan_of(translation, self._device, self._precision, will_run=False)
         except UnsupportedError:
             return False
         return True

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convolt.backends.base import Precision
+from convolt.backends.base import Device, Precision
 from convolt.errors import UnsupportedError
 from convolt.frontends.ggml.description import GgmlGraph, ProgramMemory
 from convolt.frontends.ggml.transfers import with_overflow_check
 from convolt.frontends.ggml.translation import Translation, Translator, Window, computes, owner_of
 from convolt.graph.host_bytes import HostBytes
 from convolt.runtime.placement import Declined
-from convolt.runtime.plan import collector_paused, plan_graph
+from convolt.runtime.plan import Plan, collector_paused, plan_graph
 from convolt.runtime.workspace import Workspace
 
 
@@ -41,6 +41,13 @@ Stretch = HostStretch | DeviceStretch
 
 def host_stretch(graph: GgmlGraph, nodes: range, reasons: Counter[str]) -> HostStretch:
     return HostStretch(nodes, _written_weights(graph, nodes), reasons)
+
+
+def plan_of(translation: Translation, device: Device, precision: Precision, will_run: bool = True) -> Plan:
+    """Plans a translation with all that running it takes, so that a claim of support covers that too."""
+    can_overflow = precision == "f16" and device.narrows_activations
+    graph = with_overflow_check(translation.graph) if can_overflow else translation.graph
+    return plan_graph(graph, device, precision, will_run=will_run)
 
 
 class Planner:
@@ -79,9 +86,7 @@ class Planner:
 
     def _bound(self, translation: Translation, precision: Precision) -> DeviceStretch:
         nodes, workspace = translation.nodes, self._workspace
-        can_overflow = precision == "f16" and workspace.device.narrows_activations
-        graph = with_overflow_check(translation.graph) if can_overflow else translation.graph
-        plan = plan_graph(graph, workspace.device, precision)
+        plan = plan_of(translation, workspace.device, precision)
         written = _written_weights(self._graph, nodes)
         stretch = DeviceStretch(
             nodes, written, len(translation.values), precision, translation.inputs, translation.outputs
