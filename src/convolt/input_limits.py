@@ -60,6 +60,7 @@ NESTING = Limit(32, "levels of nesting")
 EXPANSION = Limit(100, "times its own size")
 JSON_BYTES = Limit(100_000_000, "bytes of JSON")
 PARAM_BYTES = Limit(16_000_000, "bytes of layers")
+ONNX_BYTES = Limit(2**31 - 1, "bytes in one ONNX file")
 
 LOG_BYTES = Limit(500_000_000, "bytes of text")
 LISTED_CASES = Limit(250_000, "different cases")

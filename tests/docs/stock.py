@@ -9,6 +9,7 @@ import shutil
 
 import av
 import numpy as np
+import onnx
 import torch
 from PIL import Image
 from safetensors.numpy import save_file
@@ -36,6 +37,13 @@ def _checkout(folder):
 def _media(folder):
     make_photos(folder / "photos/dog.png", folder / "photos/2024/cat.jpg", side=24)
     make_photos(folder / "photo.jpg", side=3)  # so that `tune` has few layers with a choice of kernels
+    graph = """doubler (float[1, 3, h, w] x) => (float[1, 3, H, W] y) {
+        scales = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()
+        y = Resize(x, , scales)
+    }"""
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}'), folder / "model.onnx"
+    )
     np.save(folder / "input.npy", uniform(1, 3, 32, 32))
     with av.open(folder / "clip.mp4", "w") as file:
         stream = file.add_stream("mpeg4", 16, width=24, height=16)

@@ -48,7 +48,15 @@ def test_imports_follow_the_table():
 
 NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 # What other libraries offer in no public way.
-FOREIGN = {"_at_fork_reinit", "_exit", "_private", "_remap_legacy_state_dict", "_schema", "__cxa_atexit"}
+FOREIGN = {
+    "_at_fork_reinit",
+    "_exit",
+    "_private",
+    "_remap_legacy_state_dict",
+    "_schema",
+    "_version",
+    "__cxa_atexit",
+}
 
 
 def private_names(source):

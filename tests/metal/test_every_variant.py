@@ -11,6 +11,7 @@ from support import nmse, uniform
 from support.gpu import restricted, run_watched
 
 from convolt import UnsupportedError, ops
+from convolt.frontends.composites.exact import floor, less, where
 from convolt.graph.definitions.pixels import U8, FromPixels, ToPixels, as_argument
 from convolt.graph.host_array import host_array
 from convolt.graph.tensor import apply
@@ -85,6 +86,7 @@ def problems():
         OpProblem(lambda x: ops.conv2d(x, uniform(9, 1, 5, 5), padding=2, groups=9), (1, 9, 19, 24)),
         OpProblem(lambda x: ops.argmax(ops.cast(x * 600, "i32"), 1), (40, 9)),
         OpProblem(lambda x, a, b: x[..., :1] * a + x[..., 1:] * b, (3, 5, 6, 2), (5, 6, 2), (5, 6, 2)),
+        OpProblem(lambda x, y: where(less(x, y), floor(x * 9), y), (5, 30), (30,)),
         PixelProblem(),
         OpProblem(ops.deform_conv2d, (1, 8, 6, 7), (1, 18, 4, 5), (8, 8, 3, 3)),
     ]

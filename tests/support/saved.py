@@ -7,7 +7,8 @@ import numpy as np
 import convolt
 from convolt import ops
 from convolt.graph.definitions.elementwise import BINARY, UNARY
-from convolt.graph.tensor import pointwise
+from convolt.graph.definitions.exact import COMPARISONS, INTEGER_FUNCTIONS, ROUNDINGS, Exact
+from convolt.graph.tensor import apply, pointwise
 from support import ROOT, uniform
 
 FIXTURES = ROOT / "tests/released/every_op"
@@ -18,7 +19,7 @@ STATICS = (0.5, 2, True, "tanh", None)
 def every_op(x, indices, gain, repeats, antialias, approximate, bias):
     weight, table = uniform(4, 4, 3, 3), convolt.quantize(uniform(4, 128), "ptq1_0")
     corner, rows = x[:, :2, 1:6:2, :4], ops.get_rows(table, indices)
-    positive = corner * corner + gain
+    positive, whole = corner * corner + gain, ops.cast(corner * 4, "i32")
     return (
         ops.conv2d(x, weight[:, :2], bias, stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2),
         ops.conv3d(x[None], uniform(2, 1, 2, 3, 3, dtype=np.float16)),
@@ -45,6 +46,9 @@ def every_op(x, indices, gain, repeats, antialias, approximate, bias):
         ops.gelu(ops.cast(ops.cast(corner * 9, "i32"), "f32"), approximate),
         *(pointwise(function, positive) for function in UNARY),
         *(pointwise(function, positive - 0.3, positive[..., :1]) for function in BINARY),
+        *(apply(Exact(function), whole, whole[..., :1]) for function in (*COMPARISONS, *INTEGER_FUNCTIONS)),
+        *(apply(Exact(function), corner * 3) for function in ROUNDINGS),
+        apply(Exact("where"), corner, positive, whole),
     )
 
 

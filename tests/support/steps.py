@@ -13,6 +13,7 @@ from convolt.graph.definitions.attention import Attention
 from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.convolution import Conv, ConvTranspose, DeformConv, Im2Col
 from convolt.graph.definitions.elementwise import UNARY, Copy, MixPairs
+from convolt.graph.definitions.exact import COMPARISONS, FUNCTIONS, INTEGER_FUNCTIONS, ROUNDINGS, Exact
 from convolt.graph.definitions.leaves import Input
 from convolt.graph.definitions.matrix import GetRows, MatMul, Softmax
 from convolt.graph.definitions.pixels import U8, U16, FromPixels, ToPixels
@@ -200,6 +201,25 @@ def bit_field(draw):
     return draw.step(op, draw.tensor(shape, I32, draw.values.integers(-(2**31), 2**31, shape)), dtype=I32)
 
 
+def exact(draw):
+    function, shape = draw.choice(FUNCTIONS), any_shape(draw)
+    are_integers = function in INTEGER_FUNCTIONS or (function not in ROUNDINGS and draw.random() < 0.5)
+
+    def operand(is_integer):
+        own = tuple(draw.choice([1, size, size]) for size in shape)
+        most = draw.choice([3, 2**31]) if is_integer else 9
+        values = draw.values.integers(-most, most, own)
+        return (
+            draw.tensor(own, I32, values)
+            if is_integer
+            else draw.tensor(own, draw.choice([F32, F16]), values / 2)
+        )
+
+    inputs = [operand(are_integers) for _ in range(1 if function in ROUNDINGS else 2)]
+    inputs += [operand(True)] if function == "where" else []
+    return draw.step(Exact(function), *inputs, dtype=I32 if are_integers or function in COMPARISONS else None)
+
+
 def mix_pairs(draw):
     shape = (*draw.sizes(draw.randint(0, 3), 1, 5), 2 * draw.randint(1, 20))
     factors = (draw.tensor((*(draw.choice([1, size]) for size in shape[:-1]), shape[-1])) for _ in range(2))
@@ -298,7 +318,7 @@ KINDS = {
         *(conv, depthwise, planes, conv_transpose, im2col, pool, pad, resize),
         *(softmax, copy, block_copy, matmul, get_rows),
         *(row_norm, group_norm, mean, attention, deform_conv),
-        *(bit_field, mix_pairs, from_pixels, to_pixels),
+        *(bit_field, exact, mix_pairs, from_pixels, to_pixels),
     )
 }
 

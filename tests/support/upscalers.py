@@ -86,12 +86,12 @@ class NcnnWriter:
         self._layers.append((kind, list(inputs), f"blob{len(self._layers)}", settings))
         return self._layers[-1][2]
 
-    def conv(self, x, inputs, outputs, leaky=False, gain=1.0, mean=0.0):
+    def conv(self, x, inputs, outputs, leaky=False, gain=1.0, mean=0.0, fused=""):
         weight = self._random.normal(0, gain / np.sqrt(9 * inputs), 9 * inputs * outputs).astype("<f4")
         self._data += (
             bytes(4) + weight.tobytes() + self._random.normal(mean, 0.05, outputs).astype("<f4").tobytes()
         )
-        activation = " 9=2 -23310=1,0.2" if leaky else ""
+        activation = " 9=2 -23310=1,0.2" if leaky else fused
         return self.layer("Convolution", [x], f"0={outputs} 1=3 4=1 5=1 6={weight.size}{activation}")
 
     def save(self, param):

@@ -1,4 +1,4 @@
-"""The command `convolt run`, which runs a saved program on .npy files."""
+"""The command `convolt run`, which runs an ONNX file or a saved program on .npy files."""
 
 from __future__ import annotations
 
@@ -21,13 +21,16 @@ from convolt.cli.profiling import Profiling
 from convolt.cli.terminal import notify, show
 from convolt.errors import FileError, UsageError
 from convolt.formats.quantized import Quantized
+from convolt.frontends.onnx import is_onnx_name, read_onnx
 from convolt.graph.host_array import host_array
 from convolt.graph.trace import TensorType
+from convolt.models.loading import onnx_program, target_of
 from convolt.runtime.program import Program, saved_program
 from convolt.runtime.program_file import SavedFunction, SavedGraph, describe, read_program
 
 FileArgument = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A program saved by Program.save.", readable=False)
+    Path,
+    typer.Argument(metavar="FILE", help="An ONNX file, or a program saved by Program.save.", readable=False),
 ]
 InputsArgument = Annotated[
     list[Path] | None,
@@ -38,7 +41,10 @@ OutputsOption = Annotated[
     typer.Option("-o", "--output", metavar="OUTPUT.npy", help="Once for each result.", readable=False),
 ]
 SavedPrecisionOption = Annotated[
-    str | None, typer.Option("--precision", metavar="f16|f32", help="By default as it was saved.")
+    str | None,
+    typer.Option(
+        "--precision", metavar="f16|f32", help="By default as it was saved; for ONNX, as for a model."
+    ),
 ]
 
 
@@ -53,23 +59,31 @@ def run(
     *,
     profiling: Profiling,
 ) -> None:
-    """Run a saved program on .npy files."""
+    """Run an ONNX file or a saved program on .npy files."""
     sources = inputs or []
-    function = read_program(file)
-    arrays = [_read_array(path) for path in sources]
-    variant = _variant_for(function, arrays)
-    _prepare_outputs(outputs, len(variant.graph.outputs), [file, *sources])
+    function = read_onnx(file) if is_onnx_name(file) else read_program(file)
+    arguments: list[Any] = [_read_array(path) for path in sources]
+    if isinstance(function, SavedFunction):
+        variant, remaining = _variant_for(function, arguments), iter(arguments)
+        arguments = [next(remaining) if isinstance(item, TensorType) else item for item in variant.signature]
+        count = len(variant.graph.outputs)
+    else:
+        count = len(function.result_types)
+    _prepare_outputs(outputs, count, [file, *sources])
     profiling.prepare([file, *sources])
 
-    remaining = iter(arrays)
-    arguments = [next(remaining) if isinstance(item, TensorType) else item for item in variant.signature]
-    program = saved_program(function, device, precision, max_memory)
+    def loaded(precision: str | None) -> Program:
+        if isinstance(function, SavedFunction):
+            return saved_program(function, device, precision, max_memory)
+        return onnx_program(function, target_of(device, precision, max_memory))
+
+    program = loaded(precision)
     notify(f"{file} on {program.device} at {program.precision}")
     with profiling.checking(program.device):
         results = _results(program, arguments)
         if program.precision == "f16" and not all(map(_is_finite, results)):
             notify("f16 gave NaN or infinity; running again at f32")
-            program = saved_program(function, device, "f32", max_memory)
+            program = loaded("f32")
             results = _results(program, arguments)
 
     for target, result in zip(outputs, results, strict=True):

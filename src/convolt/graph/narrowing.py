@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from convolt.formats.dtypes import F16, F32, I32
 from convolt.graph.definitions.attention import Attention
 from convolt.graph.definitions.elementwise import Copy
+from convolt.graph.definitions.exact import Exact
 from convolt.graph.definitions.leaves import Constant, Input
 from convolt.graph.definitions.matrix import GetRows, Softmax
 from convolt.graph.definitions.movement import Concat, ViewOp
@@ -74,7 +75,7 @@ def _factors(contraction: Node) -> int:
 
 def _magnified_by(node: Node, is_magnified: bool, magnitudes: _Magnitudes) -> Iterator[Node]:
     """The sources whose smallest values matter, as a logarithm's operand's or a divisor's do."""
-    is_magnified = is_magnified or node.dtype == I32
+    is_magnified = is_magnified or node.dtype == I32 or isinstance(node.op, Exact)
     for stage in reversed(node.epilogue):
         if stage.tensor is not None and (is_magnified or stage.function == "div"):
             yield stage.tensor
@@ -138,6 +139,8 @@ class _Magnitudes:
             return _PRODUCT_MAGNITUDE
         if isinstance(op, Input):
             return _PRODUCT_MAGNITUDE if node.dtype == F16 else math.inf
+        if isinstance(op, Exact):
+            return math.inf
         if isinstance(op, _Norm):
             return _NORMALISED_MAGNITUDE
         if isinstance(op, Softmax):

@@ -32,12 +32,18 @@ def weight_file_among(files: Collection[str], place: object) -> str:
     # A lone file that someone put beside pytorch_model.bin is most likely a conversion of it.
     if usual and (usual[0]["format"] == "safetensors" or usual[0]["part"] or len(others) != 1):
         return usual[0].string
-    choices = others or names
+    choices = others or names or _onnx_files(files)
     if not choices:
         raise FileError(f"{place} holds no weight file that convolt reads")
     if len(choices) > 1:
         raise FileError(f"{place} holds several models; name one of {listed(names)}")
     return choices[0]
+
+
+def _onnx_files(files: Collection[str]) -> list[str]:
+    """Lists them, or gives the plain one alone where it lies among its quantised forms."""
+    paths = [path for path in map(PurePosixPath, sorted(files)) if path.match("[!.]*.onnx")]
+    return list(map(str, [path for path in paths if path.name == "model.onnx"] or paths))
 
 
 def candidates(files: Collection[str]) -> list[str]:
@@ -70,6 +76,8 @@ def _preference(name: re.Match[str]) -> tuple[bool, bool, int, bool, str]:
 def companions(weights: str) -> list[str]:
     """Names the files that loading reads if they lie beside a weight file of this name."""
     path = PurePosixPath(weights)
+    if path.suffix.lower() == ".onnx":
+        return []
     if path.suffix in (".param", ".bin") and "pytorch_model" not in path.name:
         return [str(path.with_suffix(".bin" if path.suffix == ".param" else ".param"))]
     return [str(path.with_name(name)) for name in SETTINGS_FILES]

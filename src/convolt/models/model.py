@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from convolt.backends.base import Precision
+from convolt.backends.base import Device, Precision
 from convolt.errors import Error, OutOfMemoryError, UsageError
 from convolt.graph.host_array import HostArray
 from convolt.notices import notices
@@ -39,6 +39,9 @@ class ModelTarget(NamedTuple):
     max_memory: int | None = None
     fallback: bool = True  # whether the CPU may run what the device declines
 
+    def precision_on(self, device: Device) -> Precision:
+        return self.precision or ("f16" if device.info.matrix_size else "f32")
+
 
 class NoRoomAtF32(OutOfMemoryError):
     """A run overflowed at f16 and does not fit at f32. Smaller tiles may."""
@@ -53,7 +56,7 @@ class Model(ABC):
 
     def __init__(self, name: str, network: Callable[..., Any], target: ModelTarget) -> None:
         device = open_device(target.device)
-        precision = target.precision or ("f16" if device.info.matrix_size else "f32")
+        precision = target.precision_on(device)
         self._name = name
         self._program = CompiledFunction(
             network, Workspace(device, target.max_memory), precision, target.fallback

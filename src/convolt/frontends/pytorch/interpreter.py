@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from convolt.errors import UnsupportedError, UsageError
+from convolt.errors import UsageError
+from convolt.frontends.missing import Missing
 from convolt.frontends.pytorch.integers import converted
 from convolt.frontends.pytorch.translations import (
     CONVERTING,
@@ -22,18 +23,18 @@ from convolt.frontends.pytorch.weights import ModuleWeights, as_array
 from convolt.graph.tensor import Tensor, as_tensor
 
 _READ_ONLY_THE_SHAPE = ("empty_like", "full_like", "ones_like", "zeros_like")
+_MASKS = (torch.bool, torch.uint8)
 _OF_TWO_TENSORS = (torch.ops.aten.max.other, torch.ops.aten.min.other)
-_PLACES_SHOWN = 3
 
 
-class _Missing(Exception):
+class _Untranslatable(Exception):
     """An op, or a form of one, that has no translation."""
 
 
 def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, network: str) -> list[Any]:
     """Returns the graph's results. It carries on past a missing op, to report them all at once."""
     values = _inputs(exported, arguments)
-    missing: dict[str, list[str]] = {}
+    missing = Missing()
     *nodes, output = exported.graph.nodes
     for node in nodes:
         if node.op == "get_attr":
@@ -41,8 +42,8 @@ def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, n
         elif node.op == "call_function":
             try:
                 values[node] = _evaluate(node, values, weights)
-            except _Missing as error:
-                missing.setdefault(str(error), []).append(_place(node, network))
+            except _Untranslatable as error:
+                missing.add(str(error), _place(node, network))
                 values[node] = _stand_in(node.meta.get("val"))
 
     results = []
@@ -51,10 +52,8 @@ def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, n
             results.append(_operand(node, values[node], weights))
         elif spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION"):
             change = "a change to the module's state (pass it in and return it)"
-            missing.setdefault(change, []).append(spec.target.removeprefix("module."))
-    if missing:
-        listed = "; ".join(f"{what} in {_some(places)}" for what, places in missing.items())
-        raise UnsupportedError(f"{network} needs what convolt lacks: {listed}")
+            missing.add(change, spec.target.removeprefix("module."))
+    missing.raise_if_any(network)
     return results
 
 
@@ -74,12 +73,12 @@ def _evaluate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any:
         return None
     if node.target is operator.getitem:
         if args[1] >= len(args[0]):
-            raise _Missing(f"{name_of(node.args[0].target)} (its result {args[1]})")
+            raise _Untranslatable(f"{name_of(node.args[0].target)} (its result {args[1]})")
         return args[0][args[1]]
     if name == "_assert_tensor_metadata":
         return None
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and name not in TRANSLATIONS:
-        raise _Missing(f"{name} (random numbers)")
+        raise _Untranslatable(f"{name} (random numbers)")
     if name in _READ_ONLY_THE_SHAPE:
         args = (torch.zeros(expected.shape, dtype=expected.dtype), *args[1:])
     elif any(_is_traced(values[source]) for source in node.all_input_nodes):
@@ -89,14 +88,20 @@ def _evaluate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any:
 
 def _translate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any:
     name, expected = name_of(node.target), node.meta.get("val")
-    if name not in TRANSLATIONS:
-        raise _Missing(name)
+    if name not in TRANSLATIONS or not hasattr(node.target, "overloadpacket"):  # as Python's `gt` of sizes
+        raise _Untranslatable(name)
     translation = TRANSLATIONS[name]
     is_integer = isinstance(expected, torch.Tensor) and not expected.is_floating_point()
     if is_integer and name == "mul" and _is_ones(values.get(node.args[1])):
         translation = partial(_broadcast, expected.shape)  # diffusers repeats a timestep this way
+    elif name == "bitwise_not" and expected.dtype in (torch.bool, torch.uint8):
+        translation = partial(TRANSLATIONS["bitwise_xor"], y=1 if expected.dtype == torch.bool else 255)
+    elif name == "index" and any(each.meta["val"].dtype in _MASKS for each in filter(None, node.args[1])):
+        raise _Untranslatable("index (by booleans)")
     elif is_integer and (name not in EXACT_ON_INTEGERS or node.target in _OF_TWO_TENSORS):
-        raise _Missing(f"{name} (on integers or booleans)")  # our arithmetic is f32, which would round them
+        raise _Untranslatable(
+            f"{name} (on integers or booleans)"
+        )  # our arithmetic is f32, which would round them
 
     schema = node.target._schema.arguments[len(node.args) :]
     arguments = [*node.args, *(node.kwargs.get(item.name, item.default_value) for item in schema)]
@@ -108,7 +113,7 @@ def _translate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any
         sources = (source.meta.get("val") for source in node.all_input_nodes)
         return converted(name, result, expected.dtype, [s.dtype for s in sources if torch.is_tensor(s)])
     except UsageError as error:
-        raise _Missing(f"{name} ({str(error).removeprefix(f'{name}: ')})") from error
+        raise _Untranslatable(f"{name} ({str(error).removeprefix(f'{name}: ')})") from error
 
 
 def _broadcast(shape: Sequence[int], x: Tensor, *_: Any) -> Tensor:
@@ -144,9 +149,3 @@ def _place(node: Any, network: str) -> str:
     path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
     path = path.partition(".")[2]  # less the wrapper that flattens the results
     return f"{path} ({kind.rpartition('.')[2]})" if path else f"{network}.forward"
-
-
-def _some(places: list[str]) -> str:
-    distinct = list(dict.fromkeys(places))
-    more = len(distinct) - _PLACES_SHOWN
-    return ", ".join(distinct[:_PLACES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from convolt import ops
+from convolt.frontends.composites.indexing import take_along, take_at, tiled
 from convolt.graph.definitions.checks import require
 from convolt.graph.tensor import Tensor, as_floats, as_tensor
 
@@ -32,11 +33,7 @@ def _cat(parts: Sequence[Any], dim: int) -> Tensor:
 
 
 def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
-    x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
-    for axis, count in enumerate(counts):
-        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        x = _unsqueeze(x, axis).expand(*before, count, size, *after).reshape(*before, count * size, *after)
-    return x
+    return tiled(x.reshape((1,) * (len(counts) - x.ndim) + x.shape), counts)
 
 
 def _index_select(x: Any, dim: int, indices: Any) -> Tensor:
@@ -51,14 +48,13 @@ def _index_select(x: Any, dim: int, indices: Any) -> Tensor:
 
 
 def _index(x: Any, indices: Sequence[Any]) -> Tensor:
-    """Indexes one axis with constant integers. `x[True]` does so too, on an axis that it adds."""
-    *skipped, chosen = indices
-    is_constant = isinstance(chosen, np.ndarray) and chosen.dtype.kind == "i"
-    is_alone = all(item is None for item in skipped)
-    require(is_constant and is_alone, "index", "other than of one axis by constants")
-    axis = len(skipped)
-    picked = _index_select(x, axis, np.where(chosen < 0, chosen + x.shape[axis], chosen))
-    return picked.reshape(*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :])
+    """Indexes with integers. `x[True]` does so too, on an axis that it adds."""
+    axes = [axis for axis, item in enumerate(indices) if item is not None]
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    picked = take_at(as_tensor(x).permute(axes + others), [indices[axis] for axis in axes])
+    added = picked.ndim - len(others)
+    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0  # where neighbouring axes were, or else in front
+    return picked.permute(*range(added, added + first), *range(added), *range(added + first, picked.ndim))
 
 
 def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -101,6 +97,7 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "flip": _flip,
     "index_select": _index_select,
     "index": _index,
+    "gather": lambda x, dim, indices, _: take_along(as_tensor(x), indices, dim),
     "pixel_shuffle": ops.pixel_shuffle,
     "pixel_unshuffle": ops.pixel_unshuffle,
     "embedding": lambda table, indices, *_: ops.get_rows(table, indices),

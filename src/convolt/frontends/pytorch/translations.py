@@ -10,8 +10,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from convolt import ops
+from convolt.frontends.composites import exact
+from convolt.frontends.composites.pooling import PoolAxis, pooled
+from convolt.frontends.composites.sampling import Mode, Padding, grid_sample
 from convolt.frontends.pytorch.integers import extreme
+from convolt.frontends.pytorch.logic import LOGIC
 from convolt.frontends.pytorch.movement import MOVEMENTS
 from convolt.graph.definitions.checks import require
 from convolt.graph.tensor import Tensor, as_floats
@@ -101,9 +107,34 @@ def _pool(function: Callable[..., Tensor], x: Any, kernel: Any, stride: Any, *op
     return function(x, kernel, stride or kernel, *options)
 
 
+def _pool_any(kind: Any, axes: int, x: Any, *options: Any) -> Tensor:
+    """Pools over two or three axes. An average's options end in a divisor, if it has one."""
+    kernel, stride, padding, *rest = options
+    dilation, ceil_mode, counts_padding, divisor = (*rest, True, None) if kind == "max" else (1, *rest)
+    sizes = (
+        np.broadcast_to(np.array(each), axes).tolist()
+        for each in (kernel, stride or kernel, dilation, padding, padding)
+    )
+    batch = x if x.ndim == axes + 2 else x[None]
+    y = pooled(
+        batch, "sum" if divisor else kind, list(map(PoolAxis, *sizes)), bool(ceil_mode), bool(counts_padding)
+    )
+    y = y / divisor if divisor else y
+    return y if x.ndim == axes + 2 else y[0]
+
+
 def _avg_pool2d(*arguments: Any) -> Tensor:
-    require(arguments[-1] is None, "avg_pool2d", "with divisor_override")
-    return _pool(ops.avg_pool2d, *arguments[:-1])
+    return _pool_any("avg", 2, *arguments) if arguments[-1] else _pool(ops.avg_pool2d, *arguments[:-1])
+
+
+def _grid_sample(x: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Tensor:
+    modes: tuple[Mode, ...] = ("linear", "nearest", "cubic")
+    paddings: tuple[Padding, ...] = ("zeros", "border", "reflection")
+    return grid_sample(as_floats(x), as_floats(grid), modes[mode], paddings[padding], align_corners)
+
+
+def _cumsum(x: Tensor, dim: int, _: Any) -> Tensor:
+    return exact.running(as_floats(x), dim, exact.add) if x.ndim else x
 
 
 def _upsample(mode: str, antialias: bool, x: Any, size: Any, *options: Any) -> Tensor:
@@ -145,7 +176,8 @@ def _convert(x: Tensor, dtype: Any, *_: Any) -> Tensor:
         return x
     if dtype.is_floating_point:
         return as_floats(x)
-    require(x.dtype == "i32" or str(dtype) != "torch.bool", "_to_copy", "from floats to booleans")
+    if x.dtype != "i32" and str(dtype) == "torch.bool":
+        return exact.truth(x)
     return x if x.dtype == "i32" else ops.cast(x, "i32")
 
 
@@ -165,6 +197,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(ops, name) for name in _SAME_ARGUMENTS.split()},
     **{name: partial(_upsample, *how) for name, how in _UPSAMPLING.items()},
     **MOVEMENTS,
+    **LOGIC,
     "add": lambda x, other, alpha: _left(x, other) + _scaled(other, alpha),
     "sub": lambda x, other, alpha: _left(x, other) - _scaled(other, alpha),
     "rsub": lambda x, other, alpha: other - _scaled(as_floats(x), alpha),
@@ -191,6 +224,11 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "max_pool2d": partial(_pool, ops.max_pool2d),
     "avg_pool1d": partial(_pool, ops.avg_pool1d),
     "avg_pool2d": _avg_pool2d,
+    "avg_pool3d": partial(_pool_any, "avg", 3),
+    "max_pool3d": partial(_pool_any, "max", 3),
+    "grid_sampler_2d": _grid_sample,
+    "grid_sampler_3d": _grid_sample,
+    "cumsum": _cumsum,
     "adaptive_max_pool2d": lambda x, size: [ops.adaptive_max_pool2d(x, size)],
     "constant_pad_nd": lambda x, amounts, value: ops.pad(x, amounts, value=value),
     "mean": partial(_reduce, ops.mean),
@@ -204,7 +242,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "_to_copy": _convert,
 }
 
-EXACT_ON_INTEGERS = {*MOVEMENTS, "_to_copy", "amax", "amin", "argmax", "argmin", "max", "min"}
+EXACT_ON_INTEGERS = {*MOVEMENTS, *LOGIC, "_to_copy", "amax", "amin", "argmax", "argmin", "max", "min"}
 
 # These may write values into a tensor of another type, which `integers.converted` then accounts for.
 CONVERTING = {"_to_copy", "cat", "copy", "mul", "select_scatter", "slice_scatter"}

@@ -1,4 +1,4 @@
-"""The one op that computes on integers without going through f32, which rounds them past 2²⁴."""
+"""Reads bits out of integers without going through f32, which rounds them past 2²⁴."""
 
 from __future__ import annotations
 

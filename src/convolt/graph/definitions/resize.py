@@ -62,8 +62,11 @@ class AxisResize:
     def _kernel(self, distance: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.filter == "linear":
             return np.maximum(1 - distance, 0)
-        # Keys' cubic. PyTorch follows Pillow's parameter when it antialiases, and OpenCV's when not.
-        a = -0.5 if self.antialias else -0.75
+        # PyTorch follows Pillow's parameter when it antialiases, and OpenCV's when not.
+        return self.keys_cubic(distance, -0.5 if self.antialias else -0.75)
+
+    @staticmethod
+    def keys_cubic(distance: NDArray[np.float64], a: float) -> NDArray[np.float64]:
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
         far = (((distance - 5) * distance + 8) * distance - 4) * a
         return np.where(distance <= 1, near, np.where(distance < 2, far, 0))

@@ -35,7 +35,7 @@ class HubName(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        return is_index(self.path) or self.path.lower().endswith((*READERS, ".pth.tar"))
+        return is_index(self.path) or self.path.lower().endswith((*READERS, ".pth.tar", ".onnx"))
 
     @property
     def address(self) -> str:

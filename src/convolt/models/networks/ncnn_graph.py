@@ -139,12 +139,26 @@ def _convolution(layer: Layer[Tensor], x: Tensor) -> Tensor:
             return ops.leaky_relu(y, slope)
         case 3, [low, high]:
             return ops.clamp(y, low, high)
+        case 4, _:
+            return ops.sigmoid(y)
+        case 5, _:
+            return ops.mish(y)
+        case 6, [slope, offset]:
+            return _hard_swish(y, slope, offset)
     raise UsageError(f"its activation {layer.integer(9)} is incomplete or not supported")
+
+
+def _hard_swish(x: Tensor, slope: float, offset: float) -> Tensor:
+    return x * ops.clamp(x * slope + offset, 0, 1)
 
 
 def _eltwise(layer: Layer[Tensor], *terms: Tensor) -> Tensor:
     factors = layer.settings.get(1) or [1.0] * len(terms)
-    _require(layer.integer(0) == 1 and len(factors) == len(terms), "only weighted sums are supported")
+    if layer.integer(0) == 0:
+        return functools.reduce(operator.mul, terms)
+    _require(
+        layer.integer(0) == 1 and len(factors) == len(terms), "only products and weighted sums are supported"
+    )
     scaled = (term if factor == 1 else term * factor for term, factor in zip(terms, factors, strict=True))
     return functools.reduce(operator.add, scaled)
 
@@ -177,10 +191,14 @@ _KINDS = {
     "Concat": _Kind(lambda _, *parts: ops.cat(parts, 1), inputs=_MANY),
     "Convolution": _Kind(_convolution, {0, 1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 13, 14, 15, 16}),
     "Eltwise": _Kind(_eltwise, {0, 1}, _MANY),
+    "HardSwish": _Kind(lambda layer, x: _hard_swish(x, layer.number(0, 0.2), layer.number(1, 0.5)), {0, 1}),
     "Interp": _Kind(_interp, {0, 1, 2}),
+    "Mish": _Kind(lambda _, x: ops.mish(x)),
     "PixelShuffle": _Kind(lambda layer, x: ops.pixel_shuffle(x, layer.integer(0, 1)), {0}),
     "PReLU": _Kind(lambda layer, x: ops.prelu(x, layer.weights[0]), {0}),
     "ReLU": _Kind(lambda layer, x: ops.leaky_relu(x, layer.number(0)), {0}),
     "Reorg": _Kind(lambda layer, x: ops.pixel_unshuffle(x, layer.integer(0, 1)), {0}),
+    "Sigmoid": _Kind(lambda _, x: ops.sigmoid(x)),
     "Split": _Kind(lambda _, x: x),
+    "Swish": _Kind(lambda _, x: ops.silu(x)),
 }

@@ -6,6 +6,7 @@ from convolt.backends.cpu.kernels import (  # noqa: F401
     convolution,
     copy,
     deformable,
+    exact,
     im2col,
     matrix,
     mix_pairs,

@@ -4,6 +4,7 @@ from convolt.backends.gpu.selectors import (  # noqa: F401
     attention,
     bit_field,
     copy,
+    exact,
     get_rows,
     im2col,
     matmul,

@@ -37,14 +37,19 @@ def map_launches(
         )  # these two load and store without arithmetic
         source, output = replace(source, dtype=verbatim), replace(output, dtype=verbatim)
     operands = [stage.tensor for stage in epilogue if stage.tensor is not None]
-    views = merge_axes([view.permuted(output.axis_order) for view in (output, source, *operands)])
-    launches = []
-    for piece in _pieces(views):
-        written, read, *others = _with_channel_axis(piece)
-        launches.append(map_launch(target, read, written, with_views(epilogue, others)))
-        if len(launches) > _MAX_LAUNCHES:
-            raise Refusal(f"a copy over {len(views[0].shape)} unmergeable axes would take too many launches")
-    return launches
+    return [
+        map_launch(target, read, written, with_views(epilogue, others))
+        for written, read, *others in arranged([output, source, *operands])
+    ]
+
+
+def arranged(views: Sequence[View]) -> Iterator[list[View]]:
+    """Cuts a result and its operands, of one shape, into the pieces of five axes that a launch takes."""
+    merged = merge_axes([view.permuted(views[0].axis_order) for view in views])
+    for count, piece in enumerate(_pieces(merged), 1):
+        if count > _MAX_LAUNCHES:
+            raise Refusal(f"a copy over {len(merged[0].shape)} unmergeable axes would take too many launches")
+        yield _with_channel_axis(piece)
 
 
 def map_launch(
