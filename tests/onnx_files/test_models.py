@@ -9,9 +9,10 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper, parser
-from PIL import Image
+from PIL import Image, ImageDraw
 from support import nmse, uniform
 from support.commands import run_command
+from support.oracles import run_oracle
 from support.upscalers import cat_eye
 
 import convolt
@@ -55,9 +56,12 @@ def test_pp_ocr(device, name, caplog):
     if "CONVOLT_ORACLES" not in os.environ:
         pytest.skip("./test installs these models")
     path = Path(os.environ["CONVOLT_ORACLES"], "rapidocr_onnxruntime/models", f"{name}.onnx")
-    x = uniform(*OCR[name])
-    x[..., 20:30, :] = np.sign(x[..., 20:21, :])  # bars, which look enough like text to stir the detector
-    assert nmse(convolt.load(path, device, "f32")(x), expected(path, x)) < 1e-7
+    batch, _, height, width = OCR[name]
+    picture = Image.new("RGB", (width, height), "white")
+    ImageDraw.Draw(picture).text((6, 10), "Cats", "black", font_size=26)
+    x = np.tile(np.asarray(picture, np.float32).transpose(2, 0, 1) / 127.5 - 1, (batch, 1, 1, 1))
+    assert (theirs := expected(path, x)).max() > 0.5
+    assert nmse(convolt.load(path, device, "f32")(x), theirs) < 1e-7
     assert "runs on the CPU" not in caplog.text
 
 
@@ -174,3 +178,32 @@ def test_upscale_refuses_other_networks(capsys, text, cause):
         capsys, "upscale", "cat.png", "-m", saved(text, weights=UPSCALER_WEIGHTS), "-b", "cpu"
     )
     assert code == 1 and cause in err
+
+
+EXPORT = """
+from spandrel.architectures.SPAN import SPAN
+from spandrel.architectures.SwinIR import SwinIR
+network = eval(sys.argv[1]).eval()
+x = torch.from_numpy(numpy.load("pixels.npy")).permute(2, 0, 1)[None]
+numpy.save("expected.npy", network(x)[0].permute(1, 2, 0).clamp(0, 1))
+axes = {"x": {2: "height", 3: "width"}}
+torch.onnx.export(network, (x,), "model.onnx", dynamo=False, input_names=["x"], dynamic_axes=axes)
+"""
+
+
+@pytest.mark.slow(but="SPAN")
+@pytest.mark.parametrize(
+    "network",
+    [
+        "SPAN(num_in_ch=3, num_out_ch=3, feature_channels=8, upscale=2, norm=False)",
+        "SwinIR(embed_dim=12, depths=[2], num_heads=[2], window_size=8, upscale=2, upsampler='pixelshuffle')",
+    ],
+    ids=["SPAN", "SwinIR"],
+)
+def test_an_exported_upscaler_is_within_a_step_of_spandrel(network, tmp_path, capsys):
+    Image.fromarray(pixels := np.rint(cat_eye(40, 48) * 255).astype(np.uint8)).save("cat.png")
+    np.save("pixels.npy", pixels.astype(np.float32) / 255)
+    run_oracle(EXPORT, tmp_path, network)
+    assert run_command(capsys, "upscale", "cat.png", "-m", "model.onnx", "-o", "big.png", "-b", "cpu")[0] == 0
+    whole = np.load("expected.npy") * 255
+    assert whole.std() > 3 and np.abs(np.asarray(Image.open("big.png")) - whole).max() < 1

@@ -13,16 +13,8 @@ from onnx import helper
 from convolt import ops
 from convolt.errors import FileError, UnsupportedError, UsageError
 from convolt.frontends.missing import Missing
-from convolt.frontends.onnx.interpreter import (
-    FROM_SIZES,
-    OF_SHAPES,
-    OLDEST_OPSET,
-    Interpreter,
-    constants_of,
-    domain_of,
-    is_defined_by_others,
-    schema_of,
-)
+from convolt.frontends.onnx.interpreter import FROM_SIZES, OF_SHAPES, OLDEST_OPSET, Interpreter
+from convolt.frontends.onnx.nodes import constants_of, domain_of, is_defined_by_others, schema_of
 from convolt.frontends.onnx.rules.table import RULES
 from convolt.frontends.onnx.values import Refused, Traced, Value, require_traceable
 from convolt.graph.tensor import Tensor, as_floats, as_tensor

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 import convolt.frontends.onnx.rules  # noqa: F401
 from convolt import ops
 from convolt.errors import UsageError
 from convolt.frontends.composites.exact import wrapped
 from convolt.frontends.missing import Missing
+from convolt.frontends.onnx.nodes import (
+    attributes_of,
+    bound,
+    computed,
+    constants_of,
+    definition,
+    domain_of,
+    has_subgraph,
+    is_defined_by_others,
+    result_types,
+    schema_of,
+)
 from convolt.frontends.onnx.rules.table import RULES, NodeCall
 from convolt.frontends.onnx.values import (
     NeedsValues,
@@ -50,23 +59,6 @@ _GROWING = {"Add": 2, "Sub": 2, "Mul": 2} | dict.fromkeys(
 )
 
 Scope = MutableMapping[str, Value]
-
-
-def domain_of(item: Any) -> str:
-    return "" if item.domain == "ai.onnx" else str(item.domain)
-
-
-def constants_of(graph: Any) -> dict[str, Value]:
-    return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-
-
-@functools.cache
-def schema_of(op: str, opset: int, domain: str) -> Any:
-    return onnx.defs.get_schema(op, opset, domain) if onnx.defs.has(op, opset, domain) else None
-
-
-def is_defined_by_others(schema: Any) -> bool:
-    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
 class Interpreter:
@@ -107,7 +99,7 @@ class Interpreter:
             return self._call(function, node, operands, opsets, place)
         schema = schema_of(op, opsets.get(domain, 0), domain)
         refuse_unless(schema and not domain, "")
-        attributes = _attributes(node, schema)
+        attributes = attributes_of(node, schema)
         call = NodeCall(op, opsets[""], operands, attributes, len(node.output))
         if op == "If":
             return self._branch(
@@ -119,18 +111,18 @@ class Interpreter:
         if op == "CastLike" and operands[1] is not None:  # which reads only its type
             operands[1] = np.zeros(0, operands[1].dtype)
         inputs = frozenset[int]().union(*(each.inputs for each in operands if isinstance(each, Traced)))
-        if not inputs and op not in _RANDOM and not _has_subgraph(node):
-            return _computed(node, operands, opsets)
+        if not inputs and op not in _RANDOM and not has_subgraph(node):
+            return computed(node, operands, opsets)
         if op in FROM_SIZES:
             raise NeedsValues(inputs)
         if op in RULES:
-            made, dtypes = RULES[op](call), _result_types(node, schema, operands)
+            made, dtypes = RULES[op](call), result_types(node, schema, operands)
             if op in _GROWING and dtypes[0] == np.int64:
                 self._watch(call, operands, attributes)
             return _typed(made, dtypes, inputs)
         refuse_unless(is_defined_by_others(schema) and op not in _RANDOM, "")
         return self._call(
-            _definition(node, schema, operands, opsets[""]), node, operands, opsets, place, schema
+            definition(node, schema, operands, opsets[""]), node, operands, opsets, place, schema
         )
 
     def _watch(self, call: NodeCall, operands: Sequence[Value | None], attributes: Mapping[str, Any]) -> None:
@@ -173,86 +165,10 @@ class Interpreter:
         inner = {**opsets, **{domain_of(each): each.version for each in function.opset_import}}
         self._depth += 1
         try:
-            self.run((_bound(each, given, absent) for each in function.node), scope, inner, place)
+            self.run((bound(each, given, absent) for each in function.node), scope, inner, place)
         finally:
             self._depth -= 1
         return list(map(scope.get, function.output))
-
-
-def _bound(node: Any, given: Mapping[str, Any], absent: set[str]) -> Any:
-    """Returns a function's node with its caller's attributes, and without the inputs that were left out."""
-    bound = helper.make_node(
-        node.op_type, ["" if name in absent else name for name in node.input], node.output
-    )
-    bound.domain = node.domain
-    for attribute in node.attribute:
-        if source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
-            (copy := bound.attribute.add()).CopyFrom(source)
-            copy.name = attribute.name
-            if copy.HasField("g"):
-                nodes = [_bound(each, given, absent) for each in copy.g.node]
-                del copy.g.node[:]
-                copy.g.node.extend(nodes)
-    return bound
-
-
-def _attributes(node: Any, schema: Any) -> dict[str, Any]:
-    def text(value: Any) -> Any:
-        return (
-            value.decode()
-            if isinstance(value, bytes)
-            else list(map(text, value))
-            if isinstance(value, list)
-            else value
-        )
-
-    given = (*(each.default_value for each in schema.attributes.values()), *node.attribute)
-    return {each.name: text(helper.get_attribute_value(each)) for each in given if each.type}
-
-
-def _has_subgraph(node: Any) -> bool:
-    return any(attribute.HasField("g") for attribute in node.attribute)
-
-
-def _computed(node: Any, operands: Sequence[Any], opsets: Mapping[str, int]) -> list[Value]:
-    """Computes a node of known operands, such as shapes and weights, with the package's own NumPy code."""
-    from onnx.reference import ReferenceEvaluator
-
-    known = {name: value for name, value in zip(node.input, operands, strict=True) if name}
-    wanted, version = list(filter(None, node.output)), [helper.make_opsetid("", opsets[""])]
-    function = helper.make_function("", "", list(known), wanted, [node], version)
-    try:
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(function).run(None, known, attributes={})
-    except Exception as error:  # it raises all kinds
-        raise Refused(f"of constants: {error}".partition("\n")[0]) from error
-    refuse_unless(all(isinstance(each, np.ndarray | np.generic) for each in results), "that gives no tensor")
-    remaining = iter(results)
-    return [np.asarray(next(remaining)) if name else np.zeros(0) for name in node.output]
-
-
-def _types(operands: Sequence[Value | None]) -> list[Any]:
-    return [
-        onnx.TypeProto()
-        if each is None
-        else helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
-        for each in operands
-    ]
-
-
-def _result_types(node: Any, schema: Any, operands: Sequence[Value | None]) -> list[Any]:
-    """Returns NumPy's type for each result, or None for one that is not wanted."""
-    given = {name: each for name, each in zip(node.input, _types(operands), strict=True) if name}
-    for each in given.values():
-        each.tensor_type.ClearField("shape")
-    try:
-        found = onnx.shape_inference.infer_node_outputs(schema, node, given)
-        return [
-            helper.tensor_dtype_to_np_dtype(found[name].tensor_type.elem_type) if name else None
-            for name in node.output
-        ]
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, KeyError) as error:
-        raise Refused(str(error).partition("\n")[0]) from error
 
 
 def _typed(
@@ -272,18 +188,3 @@ def _typed(
             Traced(wrapped(tensors[at], dtype) if dtype.kind in "iu" else tensors[at], dtype, inputs)
         )
     return results
-
-
-def _definition(node: Any, schema: Any, operands: Sequence[Value | None], opset: int) -> Any:
-    """Returns the function by which ONNX defines an op in terms of others."""
-    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
-    version = max((each for each in versions if each <= opset), default=min(versions))
-    if version in schema.function_opset_versions:
-        body = schema.get_function_with_opset_version(version)
-    else:
-        types = [each.SerializeToString() for each in _types(operands)]
-        body = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
-    refuse_unless(body, "in this form")
-    return onnx.FunctionProto.FromString(body)

@@ -40,7 +40,8 @@ def build(name: str, network: Network, target: ModelTarget) -> Model:
     multiple = next((each for each in _MULTIPLES if _takes(network, _PROBE_SIDE + each, scale)), None)
     if multiple is None:
         raise FileError(f"{name} takes pictures of one size only; export it with a dynamic height and width")
-    return Upscaler(name, network, geometry_for(scale, math.ceil(_reach(graph)), multiple), target)
+    geometry = geometry_for(scale, math.ceil(_reach(graph)))._replace(multiple=multiple)
+    return Upscaler(name, network, geometry, target)
 
 
 def _traced(network: Network, side: int) -> Graph:
