@@ -55,7 +55,7 @@ install_ffmpeg() {
 # timm and spandrel need torchvision, which breaks transformers beside the CPU build of PyTorch.
 # So they get a folder of their own, and tests/support/oracles.py runs them in a process of their own.
 install_oracles() {
-  local folder="$root/.tools/oracles" wanted="torchvision==0.28.0 timm==1.0.32 spandrel==0.4.2 einops rapidocr-onnxruntime==1.4.4"
+  local folder="$root/.tools/oracles" wanted="torchvision==0.28.0 timm==1.0.32 spandrel==0.4.2 einops scipy rapidocr-onnxruntime==1.4.4"
   export CONVOLT_ORACLES=$folder
   [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ] || return 0
   pip install --quiet --no-deps --no-compile --upgrade --target "$folder" $wanted >&2

@@ -6,8 +6,10 @@ import numpy as np
 
 import convolt
 from convolt import ops
+from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.elementwise import BINARY, UNARY
 from convolt.graph.definitions.exact import COMPARISONS, INTEGER_FUNCTIONS, ROUNDINGS, Exact
+from convolt.graph.definitions.ordering import COMBINATIONS, ArgSort, ScatterRows
 from convolt.graph.tensor import apply, pointwise
 from support import ROOT, uniform
 
@@ -49,6 +51,9 @@ def every_op(x, indices, gain, repeats, antialias, approximate, bias):
         *(apply(Exact(function), whole, whole[..., :1]) for function in (*COMPARISONS, *INTEGER_FUNCTIONS)),
         *(apply(Exact(function), corner * 3) for function in ROUNDINGS),
         apply(Exact("where"), corner, positive, whole),
+        apply(BitField(2, 5, True), whole),
+        apply(ArgSort(descending=True), corner[0]),
+        *(apply(ScatterRows(way), x[0, 0], np.array([1, 1, 4]), x[0, 1, :3]) for way in COMBINATIONS),
     )
 
 

@@ -17,6 +17,7 @@ from convolt.graph.definitions.exact import Exact
 from convolt.graph.definitions.leaves import Constant, Input
 from convolt.graph.definitions.matrix import GetRows, Softmax
 from convolt.graph.definitions.movement import Concat, ViewOp
+from convolt.graph.definitions.ordering import ArgExtreme, ArgSort, ScatterRows
 from convolt.graph.definitions.pixels import ToPixels
 from convolt.graph.definitions.resize import Resize
 from convolt.graph.definitions.spatial import Pad
@@ -139,7 +140,7 @@ class _Magnitudes:
             return _PRODUCT_MAGNITUDE
         if isinstance(op, Input):
             return _PRODUCT_MAGNITUDE if node.dtype == F16 else math.inf
-        if isinstance(op, Exact):
+        if isinstance(op, Exact | ArgExtreme | ArgSort | ScatterRows):
             return math.inf
         if isinstance(op, _Norm):
             return _NORMALISED_MAGNITUDE

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 
 import numpy as np
 
-from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.checks import require
+from convolt.graph.definitions.ordering import ArgExtreme
 from convolt.graph.definitions.spatial import Pool
 from convolt.graph.definitions.statistics import Mean
 from convolt.graph.node import Shape
@@ -21,14 +19,11 @@ from convolt.graph.tensor import (
     as_tensor,
     axis_index,
     integers,
-    pointwise,
 )
 from convolt.ops._arguments import Sizes
 from convolt.ops._arithmetic import exp, log
-from convolt.ops._elementwise import cast
 
 _WINDOW = 64  # one GPU thread reads a whole window, so a long axis takes several rounds
-_EXACT_INTEGERS = 2**24  # in f32
 
 
 def mean(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> Tensor:
@@ -74,12 +69,12 @@ def amin(input: TensorLike, dim: Sizes | None = None, keepdim: bool = False) -> 
 
 def argmax(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """Returns the index, as i32, of the first largest value along `dim`, or in the flattened input."""
-    return _first_extreme("argmax", as_tensor(input), dim, keepdim, lambda values: values)
+    return _first_extreme(ArgExtreme(largest=True), as_tensor(input), dim, keepdim)
 
 
 def argmin(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """Returns the index, as i32, of the first smallest value along `dim`, or in the flattened input."""
-    return _first_extreme("argmin", as_tensor(input), dim, keepdim, operator.neg)
+    return _first_extreme(ArgExtreme(largest=False), as_tensor(input), dim, keepdim)
 
 
 def log_softmax(input: TensorLike, dim: int = -1) -> Tensor:
@@ -89,26 +84,14 @@ def log_softmax(input: TensorLike, dim: int = -1) -> Tensor:
     return shifted - log(sum(exp(shifted), dim, keepdim=True))
 
 
-def _first_extreme(
-    op: str, x: Tensor, dim: int | None, keepdim: bool, rank: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """Returns the index of the first value whose `rank` is the largest."""
-    axes = _axes(op, x, None if dim is None else [dim])
-    count = _count(op, x, axes)
-    require(count <= _EXACT_INTEGERS, op, f"takes up to {_EXACT_INTEGERS} values, not {count}")
-
-    def is_largest(values: Tensor) -> Tensor:
-        # Going through i32 ends a stretch of f16, which cannot hold the indices.
-        return cast(pointwise("reaches", values, _largest(op, values, axes)), "i32")
-
-    if x.dtype == "i32":  # f32 holds 24 bits, so the lowest 8 only break the ties among the others
-        high, low = (as_floats(apply(field, x)) for field in (BitField(8, 24, True), BitField(0, 8, False)))
-        ranks = is_largest(rank(high)) * (rank(low) + 2**8)
-    else:
-        ranks = rank(as_floats(x))
-    lengths = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    countdown = np.arange(count, 0, -1).astype(np.float32).reshape(lengths)
-    return _shaped(cast(count - _largest(op, is_largest(ranks) * countdown, axes), "i32"), axes, keepdim)
+def _first_extreme(op: ArgExtreme, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    axes = _axes(op.name, x, None if dim is None else [dim])
+    outer = math.prod(x.shape[: min(axes, default=0)])
+    inner = math.prod(x.shape[max(axes, default=0) + 1 :])
+    lines = (x if x.dtype == "i32" else as_floats(x)).reshape(outer, _count(op.name, x, axes), inner)
+    return _shaped(
+        apply(op, lines).reshape([1 if a in axes else n for a, n in enumerate(x.shape)]), axes, keepdim
+    )
 
 
 def _axes(op: str, x: Tensor, dim: Sizes | None) -> Shape:

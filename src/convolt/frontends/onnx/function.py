@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from convolt import ops
 from convolt.errors import FileError, UnsupportedError, UsageError
+from convolt.frontends.int64_watch import peak
 from convolt.frontends.missing import Missing
 from convolt.frontends.onnx.interpreter import FROM_SIZES, OF_SHAPES, OLDEST_OPSET, Interpreter
 from convolt.frontends.onnx.nodes import constants_of, domain_of, is_defined_by_others, schema_of
@@ -52,9 +52,8 @@ class OnnxFunction:
         return results[0] if len(results) == 1 else results
 
     def watched(self, *arguments: Any) -> tuple[Tensor, ...]:
-        """Returns the results and then, if any int64 is computed, the largest that one should have been."""
-        results, peaks = self._traced(arguments)
-        return (*results, ops.amax(ops.stack(peaks))) if peaks else results
+        results, int64_as_floats = self._traced(arguments)
+        return *results, peak(int64_as_floats)
 
     def _traced(self, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...], list[Tensor]]:
         if len(arguments) != len(self._inputs):
@@ -73,7 +72,7 @@ class OnnxFunction:
             raise FileError(f"cannot read {self._name}: nothing computes its output {absent[0]!r}")
         values = [scope[each.name] for each in self._model.graph.output]
         results = tuple(value.tensor if isinstance(value, Traced) else as_tensor(value) for value in values)
-        return results, interpreter.int64_peaks
+        return results, interpreter.int64_as_floats
 
     def _value(self, at: int, argument: Any) -> Value:
         declared, dtype = self._inputs[at], self._dtype(self._inputs[at])

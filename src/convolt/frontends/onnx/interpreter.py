@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import convolt.frontends.onnx.rules  # noqa: F401
-from convolt import ops
 from convolt.errors import UsageError
 from convolt.frontends.composites.exact import wrapped
 from convolt.frontends.missing import Missing
@@ -69,7 +68,7 @@ class Interpreter:
         self._can_know = can_know  # says whether the model's inputs at some positions may be made static
         self._functions = {(domain_of(each), each.name): each for each in model.functions}
         self._depth = 0
-        self.int64_peaks: list[Tensor] = []  # as floats, of each result that may not have fitted
+        self.int64_as_floats: list[Tensor] = []  # each result that may not have fitted
 
     def run(self, nodes: Iterable[Any], scope: Scope, opsets: Mapping[str, int], place: str = "") -> None:
         """Adds the nodes' results to the scope. What follows from a refused node is left out."""
@@ -135,8 +134,7 @@ class Interpreter:
             count = _GROWING[call.op]
             given = [Traced(as_floats(call.tensor(at)), np.dtype("f4"), frozenset()) for at in range(count)]
             floats = RULES[call.op](NodeCall(call.op, call.opset, [*given, *operands[count:]], attributes, 1))
-        if 0 not in floats.shape:
-            self.int64_peaks.append(ops.amax(ops.abs(floats)))
+        self.int64_as_floats.append(floats)
 
     def _branch(self, graph: Any, scope: Scope, opsets: Mapping[str, int], place: str) -> list[Value | None]:
         self.run(graph.node, inner := ChainMap(constants_of(graph), scope), opsets, place)

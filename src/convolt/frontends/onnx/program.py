@@ -10,35 +10,30 @@ from typing import Any
 import numpy as np
 
 from convolt.backends.base import Precision
-from convolt.errors import UnsupportedError
+from convolt.frontends.int64_watch import WatchedProgram
 from convolt.frontends.onnx.function import OnnxFunction, as_static
 from convolt.frontends.onnx.values import NeedsValues
 from convolt.runtime.inspection.profile import Profile
-from convolt.runtime.program import Program, compiled_of
 from convolt.runtime.workspace import Workspace
 
 
-class OnnxProgram(Program):
+class OnnxProgram(WatchedProgram):
     """Takes the model's inputs in order, and gives its outputs in the types that it declares."""
 
     def __init__(
         self, function: OnnxFunction, workspace: Workspace, precision: Precision, fallback: bool
     ) -> None:
-        super().__init__(function.watched, workspace, precision, fallback)
-        self._function = function
+        super().__init__(function, workspace, precision, fallback)
+        self._result_types = function.result_types
         self._static: frozenset[int] = frozenset()  # the inputs that have proved to decide a shape
 
     def __call__(self, *arguments: Any, keep: bool = False) -> Any:
-        returned, types = (
-            self._on(arguments, partial(super().__call__, keep=keep)),
-            self._function.result_types,
-        )
-        results, peaks = returned[: len(types)], returned[len(types) :]
-        if any(np.asarray(peak) >= 2**31 for peak in peaks):
-            raise UnsupportedError("the model computes an int64 that does not fit in convolt's 32 bits")
-        if not keep:
-            results = tuple(x.astype(dtype, copy=False) for x, dtype in zip(results, types, strict=True))
-        return results[0] if len(results) == 1 else results
+        returned, types = self._on(arguments, partial(super().__call__, keep=keep)), self._result_types
+        if keep:
+            return returned
+        if len(types) == 1:
+            return returned.astype(types[0], copy=False)
+        return tuple(x.astype(dtype, copy=False) for x, dtype in zip(returned, types, strict=True))
 
     def explain(self, *arguments: Any) -> str:
         return str(self._on(arguments, super().explain))
@@ -48,12 +43,7 @@ class OnnxProgram(Program):
         return profile
 
     def save(self, path: str | os.PathLike[str], *examples: Any) -> None:
-        """The saved program gives integers as int32, and does not watch them."""
-        compiled = compiled_of(self)
-        plain = Program(self._function, compiled.workspace, compiled.precision, fallback=True)
-        for signature in compiled.signatures():
-            compiled_of(plain).remember(signature)
-        self._on(examples, partial(plain.save, path))
+        self._on(examples, partial(super().save, path))
 
     def _on(self, arguments: Sequence[Any], method: Callable[..., Any]) -> Any:
         arrays = [np.asarray(each) if isinstance(each, int | float | str) else each for each in arguments]

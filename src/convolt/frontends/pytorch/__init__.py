@@ -6,8 +6,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from convolt.errors import UsageError
+from convolt.frontends.int64_watch import WatchedProgram
+from convolt.graph.trace import trace
 from convolt.runtime.compiled_function import split_arguments
-from convolt.runtime.program import Program, compile, compiled_of
+from convolt.runtime.devices import open_device
+from convolt.runtime.program import Program, compiled_of, precision_named
+from convolt.runtime.workspace import Workspace
 
 
 def from_torch(
@@ -22,8 +26,11 @@ def from_torch(
         raise UsageError("from_torch needs PyTorch: install convolt[torch]")
     from convolt.frontends.pytorch.exporting import ImportedModule
 
-    program = compile(ImportedModule(module, example_inputs), device, precision, fallback)
-    compiled, (signature, _) = compiled_of(program), split_arguments(example_inputs)
+    function, chosen = ImportedModule(module, example_inputs), precision_named(precision)
+    workspace, (signature, _) = Workspace(open_device(device)), split_arguments(example_inputs)
+    trace(function, signature)
+    kind = WatchedProgram if function.computes_int64 else Program
+    compiled = compiled_of(program := kind(function, workspace, chosen, fallback))
     compiled.plan(signature)  # so that whatever is unsupported is reported now
     compiled.remember(signature)
     return program

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,7 +11,9 @@ import numpy as np
 import torch
 
 from convolt.errors import UnsupportedError, UsageError
-from convolt.frontends.pytorch.interpreter import interpret
+from convolt.frontends.int64_watch import peak
+from convolt.frontends.pytorch.exportable import Exportable, frozen_copy
+from convolt.frontends.pytorch.interpreter import Interpreted, interpret
 from convolt.frontends.pytorch.translations import TRANSLATIONS, name_of
 from convolt.frontends.pytorch.weights import ModuleWeights
 from convolt.graph.tensor import Tensor
@@ -35,11 +36,20 @@ class ImportedModule:
             raise UsageError("from_torch needs an example of each input: from_torch(module, x)")
         self._name = type(module).__name__
         self._dtypes = [_integer_dtype(example) for example in examples]
-        self._module = _frozen_copy(module)
+        self._module = Exportable(frozen_copy(module))
         self._constants: dict[str, Tensor] = {}  # those of the latest trace
+        self.computes_int64: bool | None = None  # as the first trace shows
         self._exported = lru_cache(_MAX_EXPORTED_SHAPES, typed=True)(self._export)
 
     def __call__(self, *arguments: Any) -> Any:
+        results = self._interpreted(arguments).results
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def watched(self, *arguments: Any) -> tuple[Tensor, ...]:
+        results, int64_as_floats = self._interpreted(arguments)
+        return *results, peak(int64_as_floats)
+
+    def _interpreted(self, arguments: Sequence[Any]) -> Interpreted:
         if len(arguments) != len(self._dtypes):
             raise UsageError(
                 f"{self._name} was imported with {len(self._dtypes)} inputs, not {len(arguments)}"
@@ -50,9 +60,13 @@ class ImportedModule:
         ]
         exported = self._exported(*signature)
         weights = ModuleWeights(exported, self._constants)
-        results = interpret(exported, arguments, weights, self._name)
+        interpreted = interpret(exported, arguments, weights, self._name)
         self._constants = weights.constants
-        return results[0] if len(results) == 1 else tuple(results)
+        if self.computes_int64 is None:
+            self.computes_int64 = bool(interpreted.int64_as_floats)
+        if interpreted.int64_as_floats and not self.computes_int64:
+            raise UnsupportedError(f"{self._name} computes int64 at this size only; import it with this one")
+        return interpreted
 
     def _export(self, *signature: Any) -> Any:
         inputs = tuple(
@@ -63,8 +77,8 @@ class ImportedModule:
             with torch.no_grad(), warnings.catch_warnings():
                 # Both are about PyTorch's own internals, which the caller cannot change.
                 warnings.simplefilter("ignore", FutureWarning)
-                warnings.filterwarnings("ignore", "The tensor attributes .*_flat_weights")
-                exported = torch.export.export(_Flattened(self._module), inputs, strict=False)
+                warnings.filterwarnings("ignore", "The tensor attribute")
+                exported = torch.export.export(self._module, inputs, strict=False)
                 return exported.run_decompositions(_decompositions())
         except Exception as error:  # `forward` is the user's code, and may raise anything
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -72,31 +86,6 @@ class ImportedModule:
             raise UnsupportedError(
                 f"torch.export cannot trace {self._name} with inputs {shapes}: {cause}"
             ) from error
-
-
-class _Flattened(torch.nn.Module):  # type: ignore[misc]
-    """Returns a module's tensors as one list, whatever they were nested in."""
-
-    def __init__(self, module: Any) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, *inputs: Any) -> list[Any]:
-        return _tensors_in(self.module(*inputs))
-
-
-def _tensors_in(value: Any) -> list[Any]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, dict):  # as the outputs of transformers and diffusers are
-        value = list(value.values())
-    elif hasattr(value, "__dataclass_fields__"):
-        value = [getattr(value, field) for field in value.__dataclass_fields__]
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors_in(item)]
-    if value is None:
-        return []
-    raise TypeError(f"it returns a {type(value).__name__}, where only tensors can be results")
 
 
 def _integer_dtype(example: Any) -> Any:
@@ -113,22 +102,6 @@ def _integer_dtype(example: Any) -> Any:
 def _exported_as(argument: Tensor, integer_dtype: Any) -> _Input:
     is_integer = integer_dtype is not None and argument.dtype == "i32"
     return _Input(argument.shape, integer_dtype if is_integer else torch.float32)
-
-
-def _frozen_copy(module: Any) -> Any:
-    """Copies the module, so that a later shape sees the same weights and the caller's stays as it was."""
-    # `deepcopy` refuses computed tensors, such as those that `weight_norm` leaves on a layer.
-    computed = {
-        id(value): value.detach().clone()
-        for layer in module.modules()
-        for value in vars(layer).values()
-        if isinstance(value, torch.Tensor) and not value.is_leaf
-    }
-    try:
-        copied = copy.deepcopy(module, computed)
-    except (RuntimeError, TypeError) as error:
-        raise UsageError(f"from_torch cannot copy this {type(module).__name__}: {error}") from error
-    return copied.cpu().float().eval().requires_grad_(False)
 
 
 def _decompositions() -> Any:

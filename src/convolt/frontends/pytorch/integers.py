@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from convolt import ops
+from convolt.frontends.composites.exact import truth
 from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.checks import require
 from convolt.graph.tensor import Tensor, apply, as_floats
@@ -22,12 +23,17 @@ def converted(name: str, result: Tensor, dtype: Any, source_dtypes: Sequence[Any
     if not others:
         return result
     require(result.dtype == "i32", name, "from floats into integers")
-    if dtype == torch.bool:
-        return ops.cast(ops.clamp(ops.abs(result), max=1), "i32")
     if dtype.itemsize < 4:
-        return apply(BitField(0, 8 * dtype.itemsize, dtype.is_signed), result)
+        return in_range_of(dtype, result)
     require(dtype.is_signed or not any(source.is_signed for source in others), name, f"to {dtype}")
     return result
+
+
+def in_range_of(dtype: Any, result: Tensor) -> Tensor:
+    """Gives integers the values that they have in `dtype`."""
+    if dtype == torch.bool:
+        return truth(result)
+    return apply(BitField(0, 8 * dtype.itemsize, dtype.is_signed), result) if dtype.itemsize < 4 else result
 
 
 def extreme(name: str, x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:

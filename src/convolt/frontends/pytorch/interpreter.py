@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from convolt.errors import UsageError
 from convolt.frontends.missing import Missing
-from convolt.frontends.pytorch.integers import converted
+from convolt.frontends.pytorch.integer_arithmetic import GROWING, ON_INTEGERS
+from convolt.frontends.pytorch.integers import converted, in_range_of
 from convolt.frontends.pytorch.translations import (
     CONVERTING,
     EXACT_ON_INTEGERS,
@@ -20,21 +21,26 @@ from convolt.frontends.pytorch.translations import (
     name_of,
 )
 from convolt.frontends.pytorch.weights import ModuleWeights, as_array
-from convolt.graph.tensor import Tensor, as_tensor
+from convolt.frontends.pytorch.writing import put_by_mask
+from convolt.graph.tensor import Tensor, as_floats, as_tensor
 
 _READ_ONLY_THE_SHAPE = ("empty_like", "full_like", "ones_like", "zeros_like")
 _MASKS = (torch.bool, torch.uint8)
-_OF_TWO_TENSORS = (torch.ops.aten.max.other, torch.ops.aten.min.other)
 
 
 class _Untranslatable(Exception):
     """An op, or a form of one, that has no translation."""
 
 
-def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, network: str) -> list[Any]:
-    """Returns the graph's results. It carries on past a missing op, to report them all at once."""
+class Interpreted(NamedTuple):
+    results: list[Any]
+    int64_as_floats: list[Tensor]  # each result on the way that may not have fitted in 32 bits
+
+
+def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, network: str) -> Interpreted:
+    """Traces the graph. It carries on past a missing op, to report them all at once."""
     values = _inputs(exported, arguments)
-    missing = Missing()
+    missing, int64_as_floats = Missing(), []
     *nodes, output = exported.graph.nodes
     for node in nodes:
         if node.op == "get_attr":
@@ -42,6 +48,8 @@ def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, n
         elif node.op == "call_function":
             try:
                 values[node] = _evaluate(node, values, weights)
+                if _is_traced(values[node]) and _may_outgrow(node):
+                    int64_as_floats.append(_on_floats(node, values, weights))
             except _Untranslatable as error:
                 missing.add(str(error), _place(node, network))
                 values[node] = _stand_in(node.meta.get("val"))
@@ -54,7 +62,7 @@ def interpret(exported: Any, arguments: Sequence[Any], weights: ModuleWeights, n
             change = "a change to the module's state (pass it in and return it)"
             missing.add(change, spec.target.removeprefix("module."))
     missing.raise_if_any(network)
-    return results
+    return Interpreted(results, int64_as_floats)
 
 
 def _inputs(exported: Any, arguments: Sequence[Any]) -> dict[Any, Any]:
@@ -90,38 +98,63 @@ def _translate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any
     name, expected = name_of(node.target), node.meta.get("val")
     if name not in TRANSLATIONS or not hasattr(node.target, "overloadpacket"):  # as Python's `gt` of sizes
         raise _Untranslatable(name)
-    translation = TRANSLATIONS[name]
     is_integer = isinstance(expected, torch.Tensor) and not expected.is_floating_point()
-    if is_integer and name == "mul" and _is_ones(values.get(node.args[1])):
-        translation = partial(_broadcast, expected.shape)  # diffusers repeats a timestep this way
-    elif name == "bitwise_not" and expected.dtype in (torch.bool, torch.uint8):
-        translation = partial(TRANSLATIONS["bitwise_xor"], y=1 if expected.dtype == torch.bool else 255)
-    elif name == "index" and any(each.meta["val"].dtype in _MASKS for each in filter(None, node.args[1])):
+    translation = _integer_translation(node) if is_integer else TRANSLATIONS[name]
+    if name == "index" and _has_mask(node):
         raise _Untranslatable("index (by booleans)")
-    elif is_integer and (name not in EXACT_ON_INTEGERS or node.target in _OF_TWO_TENSORS):
-        raise _Untranslatable(
-            f"{name} (on integers or booleans)"
-        )  # our arithmetic is f32, which would round them
-
-    schema = node.target._schema.arguments[len(node.args) :]
-    arguments = [*node.args, *(node.kwargs.get(item.name, item.default_value) for item in schema)]
-    holder = None if name in TAKE_ARRAYS else weights
+    if name == "index_put" and _has_mask(node):
+        translation = put_by_mask
     try:
-        result = translation(*torch.fx.node.map_arg(arguments, lambda n: _operand(n, values[n], holder)))
-        if name not in CONVERTING:
-            return result
-        sources = (source.meta.get("val") for source in node.all_input_nodes)
-        return converted(name, result, expected.dtype, [s.dtype for s in sources if torch.is_tensor(s)])
+        result = translation(*_arguments(node, values, None if name in TAKE_ARRAYS else weights))
+        if is_integer and name in GROWING:
+            return in_range_of(expected.dtype, result)
+        return converted(name, result, expected.dtype, _source_dtypes(node)) if name in CONVERTING else result
     except UsageError as error:
         raise _Untranslatable(f"{name} ({str(error).removeprefix(f'{name}: ')})") from error
 
 
-def _broadcast(shape: Sequence[int], x: Tensor, *_: Any) -> Tensor:
-    return x.expand(tuple(shape))
+def _integer_translation(node: Any) -> Callable[..., Any]:
+    name, dtype = name_of(node.target), node.meta["val"].dtype
+    if name == "bitwise_not" and dtype in _MASKS:
+        return partial(TRANSLATIONS["bitwise_xor"], y=1 if dtype == torch.bool else 255)
+    if name in ON_INTEGERS and not any(source.is_floating_point for source in _source_dtypes(node)):
+        return ON_INTEGERS[name]
+    if name not in EXACT_ON_INTEGERS:  # it works in f32, which would round them
+        raise _Untranslatable(f"{name} (on integers or booleans)")
+    return TRANSLATIONS[name]
 
 
-def _is_ones(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and bool((value == 1).all())
+def _arguments(node: Any, values: dict[Any, Any], weights: ModuleWeights | None) -> Sequence[Any]:
+    """Returns all the arguments of the op's schema, in order."""
+    schema = node.target._schema.arguments[len(node.args) :]
+    arguments = [*node.args, *(node.kwargs.get(item.name, item.default_value) for item in schema)]
+    return list(torch.fx.node.map_arg(arguments, lambda each: _operand(each, values[each], weights)))
+
+
+def _source_dtypes(node: Any) -> list[Any]:
+    sources = (source.meta.get("val") for source in node.all_input_nodes)
+    return [source.dtype for source in sources if torch.is_tensor(source)]
+
+
+def _has_mask(node: Any) -> bool:
+    return any(each.meta["val"].dtype in _MASKS for each in filter(None, node.args[1]))
+
+
+def _may_outgrow(node: Any) -> bool:
+    """Says whether the node computes an int64 that can need more than 32 bits, as no count of booleans can."""
+    name, is_int64 = name_of(node.target), getattr(node.meta.get("val"), "dtype", None) == torch.int64
+    return (
+        is_int64 and name in GROWING and not (name.endswith("sum") and _source_dtypes(node) == [torch.bool])
+    )
+
+
+def _on_floats(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Tensor:
+    """Repeats an op with its first operand as floats, which then do not wrap round."""
+    first, *others = (None if each is torch.int64 else each for each in _arguments(node, values, weights))
+    name = name_of(node.target)
+    return (put_by_mask if name == "index_put" and _has_mask(node) else TRANSLATIONS[name])(
+        as_floats(first), *others
+    )
 
 
 def _is_traced(value: Any) -> bool:

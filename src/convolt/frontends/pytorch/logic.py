@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from convolt.frontends.composites import exact
+from convolt.frontends.pytorch.integer_arithmetic import reduction
 from convolt.graph.tensor import Tensor, as_tensor
 
 
@@ -14,10 +17,7 @@ def _truth(x: Any) -> Tensor:
 
 
 def _any(x: Tensor, dims: Any = None, keepdim: bool = False) -> Tensor:
-    named = range(x.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
-    axes = [axis for axis in range(x.ndim) if axis in named or axis - x.ndim in named]
-    found = exact.reduced(_truth(x), axes, lambda first, second: exact.exact("or", first, second))
-    return found if keepdim else found.reshape([n for axis, n in enumerate(x.shape) if axis not in axes])
+    return reduction(partial(exact.exact, "or"), _truth(x), dims, keepdim)
 
 
 def _rounding(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -37,6 +37,7 @@ LOGIC: dict[str, Callable[..., Any]] = {
     "gt": lambda x, y: exact.less(y, x),
     "ge": lambda x, y: exact.less_equal(y, x),
     "isnan": exact.is_nan,
+    "isinf": lambda x: exact.equal(exact.absolute(x), math.inf),
     "where": exact.where,
     "any": _any,
     "logical_not": exact.negation,

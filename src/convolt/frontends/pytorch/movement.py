@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from convolt import ops
-from convolt.frontends.composites.indexing import take_along, take_at, tiled
-from convolt.graph.definitions.checks import require
-from convolt.graph.tensor import Tensor, as_floats, as_tensor
+from convolt.frontends.composites.indexing import sort, take, take_along, take_at, tiled
+from convolt.graph.tensor import Tensor, as_tensor
 
 
-def _along(x: Any, dim: int, item: int | slice) -> Tensor:
+def along(x: Any, dim: int, item: int | slice) -> Tensor:
     return as_tensor(x)[(slice(None),) * (dim % x.ndim) + (item,)]
 
 
@@ -23,11 +22,11 @@ def _squeeze(x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
     return x.reshape([size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes])
 
 
-def _unsqueeze(x: Any, dim: int) -> Tensor:
+def unsqueezed(x: Any, dim: int) -> Tensor:
     return as_tensor(x)[(slice(None),) * (dim % (x.ndim + 1)) + (None,)]
 
 
-def _cat(parts: Sequence[Any], dim: int) -> Tensor:
+def joined(parts: Sequence[Any], dim: int) -> Tensor:
     """Leaves empty parts out, as PyTorch lets an empty vector join tensors of any shape."""
     return ops.cat([part for part in parts if 0 not in part.shape] or parts, dim)
 
@@ -63,20 +62,20 @@ def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x
 
 
-def _slice_scatter(x: Any, part: Any, dim: int, start: int | None, stop: int | None, step: int) -> Tensor:
-    require(step == 1, "slice_scatter", "with a step")
-    start, stop, _ = slice(start, stop).indices(x.shape[dim])
-    return _cat([_along(x, dim, slice(start)), part, _along(x, dim, slice(max(start, stop), None))], dim)
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """Cuts an axis into windows, whose contents become the last axis."""
+    axis = dim % x.ndim
+    windows = take(x, np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size), axis)
+    return windows.permute(*range(axis + 1), *range(axis + 2, windows.ndim), axis + 1)
 
 
-def _select_scatter(x: Any, part: Any, dim: int, index: int) -> Tensor:
-    start = index % x.shape[dim]
-    return _slice_scatter(x, _unsqueeze(part, dim), dim, start, start + 1, 1)
+def _im2col(x: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Tensor:
+    windows = ops.im2col(x if x.ndim == 4 else x[None], kernel, stride, padding, dilation)
+    return windows.reshape(*x.shape[:-3], -1, windows.shape[-1]).transpose(-2, -1)
 
 
-def _copy(target: Any, source: Any, _: bool) -> Tensor:
-    into, values = as_tensor(target), as_tensor(source)
-    return (values if into.dtype == "i32" else as_floats(values)).expand(into.shape)
+def _sort(x: Tensor, *options: Any) -> list[Tensor]:
+    return sort(x, *options[-2:])  # one overload starts with `stable`, which ours always is
 
 
 MOVEMENTS: dict[str, Callable[..., Any]] = {
@@ -87,11 +86,11 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "permute": lambda x, axes: x.permute(axes),
     "expand": lambda x, shape, _: x.expand(shape),
     "squeeze": _squeeze,
-    "unsqueeze": _unsqueeze,
-    "select": _along,
-    "slice": lambda x, dim, start, stop, step: _along(x, dim, slice(start, stop, step)),
+    "unsqueeze": unsqueezed,
+    "select": along,
+    "slice": lambda x, dim, start, stop, step: along(x, dim, slice(start, stop, step)),
     "split_with_sizes": lambda x, sizes, dim: list(ops.split(x, sizes, dim)),
-    "cat": _cat,
+    "cat": joined,
     "roll": lambda x, shifts, dims: ops.roll(x, shifts, dims or None),
     "repeat": _repeat,
     "flip": _flip,
@@ -101,7 +100,8 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "pixel_shuffle": ops.pixel_shuffle,
     "pixel_unshuffle": ops.pixel_unshuffle,
     "embedding": lambda table, indices, *_: ops.get_rows(table, indices),
-    "copy": _copy,
-    "slice_scatter": _slice_scatter,
-    "select_scatter": _select_scatter,
+    "unfold": _unfold,
+    "im2col": _im2col,
+    "sort": _sort,
+    "topk": lambda x, count, dim, largest, _: sort(x, dim, largest, count),
 }

@@ -6,6 +6,7 @@ PyTorch rewrites most other ops in these.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,20 +14,23 @@ from typing import Any
 import numpy as np
 
 from convolt import ops
-from convolt.frontends.composites import exact
+from convolt.frontends.composites import exact, functions
 from convolt.frontends.composites.pooling import PoolAxis, pooled
 from convolt.frontends.composites.sampling import Mode, Padding, grid_sample
+from convolt.frontends.pytorch.integer_arithmetic import reduction
 from convolt.frontends.pytorch.integers import extreme
 from convolt.frontends.pytorch.logic import LOGIC
 from convolt.frontends.pytorch.movement import MOVEMENTS
+from convolt.frontends.pytorch.writing import WRITES
 from convolt.graph.definitions.checks import require
-from convolt.graph.tensor import Tensor, as_floats
+from convolt.graph.tensor import Tensor, as_floats, pointwise
 
 _SAME_ARGUMENTS = """
     abs adaptive_avg_pool1d adaptive_avg_pool2d argmax argmin clamp conv1d conv2d conv3d conv_transpose1d
     conv_transpose2d conv_transpose3d cos erf exp gelu hardsigmoid hardswish hardtanh leaky_relu linear log
     matmul maximum minimum mish pad prelu relu relu6 rms_norm rsqrt sigmoid silu sin softplus sqrt tanh
 """
+_COMPOSED = "acos asin atan cosh expm1 log1p sinh tan"
 
 
 def name_of(op: Any) -> str:
@@ -39,6 +43,10 @@ def name_of(op: Any) -> str:
 def _first(count: int, function: Callable[..., Any]) -> Callable[..., Any]:
     """Drops the later arguments, which only choose a float type or an implementation."""
     return lambda *arguments: function(*arguments[:count])
+
+
+def _of_floats(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: function(as_floats(x))
 
 
 def _scaled(x: Any, factor: float) -> Any:
@@ -61,13 +69,15 @@ def _left(x: Any, other: Any) -> Any:
 
 
 def _divide(x: Any, other: Any, rounding_mode: str | None = None) -> Any:
-    require(rounding_mode is None, "div", "with a rounding_mode")
-    return _left(x, other) / other
+    if rounding_mode == "floor":
+        return functions.floor_divide(x, other)
+    return exact.truncated(_left(x, other) / other) if rounding_mode else _left(x, other) / other
 
 
 def _power(x: Any, exponent: Any) -> Tensor:
-    require(isinstance(exponent, int | float), "pow", "with a tensor as the exponent")
-    return ops.pow(x, exponent)
+    if isinstance(exponent, int | float):
+        return ops.pow(x, exponent)
+    return pointwise("pow", as_floats(x), exponent)
 
 
 def _elu(x: Any, alpha: float, scale: float, input_scale: float) -> Any:
@@ -127,14 +137,22 @@ def _avg_pool2d(*arguments: Any) -> Tensor:
     return _pool_any("avg", 2, *arguments) if arguments[-1] else _pool(ops.avg_pool2d, *arguments[:-1])
 
 
+def _adaptive_avg_pool3d(x: Tensor, size: Any) -> Tensor:
+    depth, height, width = size
+    planes = ops.adaptive_avg_pool2d(x.reshape(-1, *x.shape[-3:]), (height, width))
+    columns = planes.reshape(1, -1, x.shape[-3], height * width)
+    return ops.adaptive_avg_pool2d(columns, (depth, height * width)).reshape(*x.shape[:-3], *size)
+
+
 def _grid_sample(x: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Tensor:
     modes: tuple[Mode, ...] = ("linear", "nearest", "cubic")
     paddings: tuple[Padding, ...] = ("zeros", "border", "reflection")
     return grid_sample(as_floats(x), as_floats(grid), modes[mode], paddings[padding], align_corners)
 
 
-def _cumsum(x: Tensor, dim: int, _: Any) -> Tensor:
-    return exact.running(as_floats(x), dim, exact.add) if x.ndim else x
+def _running(combine: exact.Pairwise, x: Tensor, dim: int, dtype: Any) -> Tensor:
+    x = _convert(x, dtype)
+    return exact.running(x, dim, combine) if x.ndim else x
 
 
 def _upsample(mode: str, antialias: bool, x: Any, size: Any, *options: Any) -> Tensor:
@@ -165,7 +183,7 @@ def _vector_norm(x: Any, order: float, dim: Any, keepdim: bool, _: Any) -> Tenso
 def _extreme(name: str, x: Any, *options: Any) -> Any:
     """Translates `max` or `min`, which may be of all values, of two tensors, or along an axis."""
     if len(options) == 1:
-        return getattr(ops, f"{name}imum")(x, options[0])
+        return getattr(exact, f"{name}imum")(x, options[0])
     values = extreme(name, x, *options)
     return [values, getattr(ops, f"arg{name}")(x, *options)] if options else values
 
@@ -197,7 +215,13 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(ops, name) for name in _SAME_ARGUMENTS.split()},
     **{name: partial(_upsample, *how) for name, how in _UPSAMPLING.items()},
     **MOVEMENTS,
+    **WRITES,
     **LOGIC,
+    **{name: _of_floats(getattr(functions, name)) for name in _COMPOSED.split()},
+    "log2": lambda x: ops.log(x) / math.log(2),
+    "log10": lambda x: ops.log(x) / math.log(10),
+    "remainder": partial(functions.remainder, has_divisors_sign=True),
+    "fmod": partial(functions.remainder, has_divisors_sign=False),
     "add": lambda x, other, alpha: _left(x, other) + _scaled(other, alpha),
     "sub": lambda x, other, alpha: _left(x, other) - _scaled(other, alpha),
     "rsub": lambda x, other, alpha: other - _scaled(as_floats(x), alpha),
@@ -228,7 +252,10 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "max_pool3d": partial(_pool_any, "max", 3),
     "grid_sampler_2d": _grid_sample,
     "grid_sampler_3d": _grid_sample,
-    "cumsum": _cumsum,
+    "cumsum": partial(_running, exact.add),
+    "cumprod": partial(_running, exact.multiply),
+    "prod": lambda x, *options: reduction(exact.multiply, _convert(x, options[-1]), *options),
+    "adaptive_avg_pool3d": _adaptive_avg_pool3d,
     "adaptive_max_pool2d": lambda x, size: [ops.adaptive_max_pool2d(x, size)],
     "constant_pad_nd": lambda x, amounts, value: ops.pad(x, amounts, value=value),
     "mean": partial(_reduce, ops.mean),
@@ -242,10 +269,23 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "_to_copy": _convert,
 }
 
-EXACT_ON_INTEGERS = {*MOVEMENTS, *LOGIC, "_to_copy", "amax", "amin", "argmax", "argmin", "max", "min"}
+EXACT_ON_INTEGERS = {
+    *MOVEMENTS,
+    *WRITES,
+    *LOGIC,
+    "_to_copy",
+    "amax",
+    "amin",
+    "argmax",
+    "argmin",
+    "max",
+    "min",
+}
+EXACT_ON_INTEGERS |= {"cumprod", "cumsum", "fmod", "prod", "remainder"}
+EXACT_ON_INTEGERS -= {"col2im", "im2col"}
 
 # These may write values into a tensor of another type, which `integers.converted` then accounts for.
-CONVERTING = {"_to_copy", "cat", "copy", "mul", "select_scatter", "slice_scatter"}
+CONVERTING = {"_to_copy", "cat", "copy", "select_scatter", "slice_scatter"}
 
 # These compute with their constants' values while they are traced, and so take them as arrays.
 TAKE_ARRAYS = {"_native_batch_norm_legit_no_training", "instance_norm"}

@@ -13,6 +13,7 @@ from convolt.graph.definitions import (
     exact,
     matrix,
     movement,
+    ordering,
     resize,
     spatial,
     statistics,
@@ -20,6 +21,8 @@ from convolt.graph.definitions import (
 from convolt.graph.node import Op
 
 OPS: dict[str, type[Op]] = {
+    "arg_extreme": ordering.ArgExtreme,
+    "arg_sort": ordering.ArgSort,
     "attention": attention.Attention,
     "bit_field": bit_field.BitField,
     "concat": movement.Concat,
@@ -40,6 +43,7 @@ OPS: dict[str, type[Op]] = {
     "reshape": movement.Reshape,
     "resize": resize.Resize,
     "row_norm": statistics.RowNorm,
+    "scatter_rows": ordering.ScatterRows,
     "slice": movement.Slice,
     "softmax": matrix.Softmax,
 }

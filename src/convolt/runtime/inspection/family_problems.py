@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from convolt import ops
 from convolt.backends.base import Precision
+from convolt.graph.definitions.bit_field import BitField
 from convolt.graph.definitions.exact import Exact
+from convolt.graph.definitions.ordering import ArgSort, ScatterRows
 from convolt.graph.definitions.pixels import U8, FromPixels, ToPixels
 from convolt.graph.tensor import Tensor, apply
 
@@ -64,7 +66,10 @@ def family_problems() -> dict[str, FamilyProblem]:
         "im2col": on(lambda x: ops.im2col(x, (3, 3)), picture),
         "deform_sample": on(ops.deform_conv2d, (1, 8, 6, 7), (1, 18, 4, 5), (8, 8, 3, 3)),
         "mix_pairs": on(lambda x, a, b: x[..., :1] * a + x[..., 1:] * b, (3, 5, 6, 2), (5, 6, 2), (5, 6, 2)),
-        "bit_field": on(lambda x: ops.argmax(ops.cast(x * 600, "i32"), 1), (40, 9)),
+        "bit_field": on(lambda x: apply(BitField(2, 5, True), ops.cast(x * 600, "i32")), (40, 9)),
+        "arg_extreme": on(lambda x: ops.argmax(x, 1), (40, 90)),
+        "merge_runs": on(lambda x: apply(ArgSort(descending=True), x), (2, 90, 3)),
+        "scatter_rows": on(lambda x, y: apply(ScatterRows("add"), x, np.array([1, 1, 4]), y), (5, 9), (3, 9)),
         "exact": on(lambda x, y: apply(Exact("where"), x, y, apply(Exact("less"), x, y)), picture, picture),
         "quantise": on(lambda x: ops.cast(ops.cast(x, "q8_0"), "f32"), (5, 64))._replace(limit=1e-5),
         "read_rows": on(lambda x: ops.get_rows(x, np.array([3, 0, 4], np.int32)), (5, 64)),

@@ -10,6 +10,7 @@ from convolt.backends.cpu.kernels import (  # noqa: F401
     im2col,
     matrix,
     mix_pairs,
+    ordering,
     pad,
     pixels,
     pool,

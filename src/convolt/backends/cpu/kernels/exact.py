@@ -37,7 +37,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 @selectors.register(Exact)
 def select_exact(step: Step[Exact]) -> list[CpuLaunch]:
-    return [launch("exact", step, step.inputs, partial(_bind, _FUNCTIONS[step.op.function]))]
+    return [numpy_launch("exact", step, _FUNCTIONS[step.op.function])]
+
+
+def numpy_launch(kernel: str, step: Step[Any], function: Callable[..., Any]) -> CpuLaunch:
+    """Makes the launch that stores a function of the step's inputs, which it gets as int32 or float32."""
+    return launch(kernel, step, step.inputs, partial(_bind, function))
 
 
 def _bind(function: Callable[..., Any], *arrays: Any) -> Run:

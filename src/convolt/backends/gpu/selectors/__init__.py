@@ -9,6 +9,7 @@ from convolt.backends.gpu.selectors import (  # noqa: F401
     im2col,
     matmul,
     mix_pairs,
+    ordering,
     pixels,
     pool,
     resample,

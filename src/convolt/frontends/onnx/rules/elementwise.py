@@ -10,38 +10,29 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from convolt import ops
-from convolt.frontends.composites import exact
+from convolt.frontends.composites import exact, functions
 from convolt.frontends.onnx.rules.table import NodeCall, rule
 from convolt.frontends.onnx.values import refuse_unless, require_traceable
 from convolt.graph.tensor import Tensor, as_floats, pointwise
 
-
-def log1p(x: Tensor) -> Tensor:
-    """Here and in `_expm1`, a series keeps the digits that adding 1 would lose."""
-    series = x * (1 + x * (-1 / 2 + x * (1 / 3 + x * (-1 / 4 + x / 5))))
-    return exact.where(exact.less(ops.abs(x), 0.04), series, ops.log(1 + x))
-
-
-def _expm1(x: Tensor) -> Tensor:
-    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
-    return exact.where(exact.less(ops.abs(x), 0.1), series, ops.exp(x) - 1)
-
-
 _OF_ONE: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": exact.absolute,
+    "Acos": functions.acos,
+    "Asin": functions.asin,
+    "Atan": functions.atan,
     "BitwiseNot": lambda x: exact.exact("xor", x, -1),
     "Ceil": exact.ceil,
     "Cos": ops.cos,
-    "Cosh": lambda x: (ops.exp(x) + ops.exp(-x)) / 2,
+    "Cosh": functions.cosh,
     "Erf": ops.erf,
     "Exp": ops.exp,
-    "Expm1": _expm1,
+    "Expm1": functions.expm1,
     "Floor": exact.floor,
     "HardSwish": ops.hardswish,
     "Identity": lambda x: x,
     "IsNaN": exact.is_nan,
     "Log": ops.log,
-    "Log1p": log1p,
+    "Log1p": functions.log1p,
     "Mish": ops.mish,
     "Neg": exact.negative,
     "Not": exact.negation,
@@ -51,9 +42,10 @@ _OF_ONE: dict[str, Callable[[Tensor], Tensor]] = {
     "Sigmoid": ops.sigmoid,
     "Sign": exact.sign,
     "Sin": ops.sin,
+    "Sinh": functions.sinh,
     "Softplus": ops.softplus,
     "Sqrt": ops.sqrt,
-    "Tan": lambda x: ops.sin(x) / ops.cos(x),
+    "Tan": functions.tan,
     "Tanh": ops.tanh,
 }
 _OF_SEVERAL: dict[str, exact.Pairwise] = {
@@ -103,22 +95,17 @@ def _pow(call: NodeCall) -> Tensor:
 
 @rule("Mod")
 def _mod(call: NodeCall) -> Tensor:
-    return exact.integer_remainder(_integers(call), call.tensor(1), has_divisors_sign=not call["fmod"])
+    return functions.remainder(call.tensor(), call.tensor(1), has_divisors_sign=not call["fmod"])
 
 
 @rule("BitShift")
 def _bit_shift(call: NodeCall) -> Tensor:
-    x, bits, is_left = _integers(call), call.tensor(1), call["direction"] == "LEFT"
+    x, bits, is_left = call.tensor(), call.tensor(1), call["direction"] == "LEFT"
     refuse_unless(call.dtype(0) != np.int64, "on int64")
     is_within = exact.exact("and", exact.less_equal(0, bits), exact.less(bits, 32))
     if is_left:
         return exact.where(is_within, exact.exact("shift_left", x, bits), 0)
     return exact.exact("shift_right", x, exact.where(is_within, bits, 31))
-
-
-def _integers(call: NodeCall) -> Tensor:
-    refuse_unless(call.dtype(0).kind != "f", "on floats")
-    return call.tensor()
 
 
 @rule("Where")

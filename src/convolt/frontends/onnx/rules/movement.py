@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from convolt import ops
-from convolt.frontends.composites import exact, indexing
+from convolt.frontends.composites import exact, indexing, scattering
 from convolt.frontends.onnx.rules.table import NodeCall, rule
-from convolt.frontends.onnx.values import Refused, refuse_unless
+from convolt.frontends.onnx.values import refuse_unless
 from convolt.graph.tensor import Tensor, axis_index
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
@@ -125,24 +125,32 @@ def _gather_nd(call: NodeCall) -> Tensor:
     return indexing.take_at(call.tensor(), [*batches, *(indices[..., at] for at in range(indices.shape[-1]))])
 
 
-@rule("ScatterND", "ScatterElements")
+@rule("ScatterND", "ScatterElements", "Scatter")
 def _scatter(call: NodeCall) -> Tensor:
-    """With known indices, as an assignment to a slice has, each element knows where it comes from."""
     x, indices, updates = call.tensor(), call.operand(1), call.tensor(2)
-    refuse_unless(isinstance(indices, np.ndarray), "with indices that depend on data")
-    refuse_unless(call["reduction"] in (None, "none"), "with a reduction")
-    kept, added = math.prod(x.shape), math.prod(updates.shape)
-    sources, new = np.arange(kept).reshape(x.shape), np.arange(kept, kept + added).reshape(updates.shape)
+    reduction = call["reduction"] or "none"
+    combination = {"none": "replace", "mul": "multiply"}.get(reduction, reduction)
     if call.op == "ScatterND":
-        places = list(np.moveaxis(indices, -1, 0))
-    else:
-        places = list(np.indices(indices.shape, sparse=True))
-        places[call["axis"]] = indices
-    try:
-        sources[tuple(places)] = new
-    except IndexError as error:
-        raise Refused(str(error)) from error
-    return indexing.take(ops.cat([x.reshape(kept), updates.reshape(added)]), sources, 0)
+        return scattering.put_at(
+            x, [indices[..., at] for at in range(indices.shape[-1])], updates, combination
+        )
+    return scattering.put_along(x, indices, updates, call["axis"], combination)
+
+
+@rule("TopK")
+def _top_k(call: NodeCall) -> Sequence[Tensor]:
+    return indexing.sort(
+        call.tensor(), call["axis"], call["largest"] != 0, np.ravel(call.setting(1, "k")).item()
+    )
+
+
+@rule("Col2Im")
+def _col2im(call: NodeCall) -> Tensor:
+    size, kernel = call.array(1).tolist(), call.array(2).tolist()
+    ones, zeros = (1,) * len(size), (0, 0) * len(size)
+    return scattering.fold(
+        call.tensor(), size, kernel, call["dilations"] or ones, call["pads"] or zeros, call["strides"] or ones
+    )
 
 
 @rule("Trilu")

@@ -9,7 +9,7 @@ import numpy as np
 
 from convolt import ops
 from convolt.frontends.composites import exact, indexing
-from convolt.frontends.onnx.rules.elementwise import log1p
+from convolt.frontends.composites.functions import log1p, log_sum_exp
 from convolt.frontends.onnx.rules.movement import axes_of
 from convolt.frontends.onnx.rules.table import NodeCall, rule
 from convolt.frontends.onnx.values import refuse_unless
@@ -27,18 +27,12 @@ def _either(on_floats: Callable[..., Tensor], combine: exact.Pairwise) -> Reduct
 _sum, _largest = _either(ops.sum, exact.add), _either(ops.amax, exact.maximum)
 
 
-def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
-    peak = _largest(x, axes)
-    shift = exact.where(exact.less(ops.abs(peak), math.inf), peak, 0)
-    return ops.log(_sum(ops.exp(x - shift), axes)) + shift
-
-
 # Each with its result for no values.
 _REDUCTIONS: dict[str, tuple[Reduction, float]] = {
     "ReduceL1": (lambda x, axes: _sum(exact.absolute(x), axes), 0),
     "ReduceL2": (lambda x, axes: ops.sqrt(_sum(x * x, axes)), 0),
     "ReduceLogSum": (lambda x, axes: ops.log(_sum(x, axes)), -math.inf),
-    "ReduceLogSumExp": (_log_sum_exp, -math.inf),
+    "ReduceLogSumExp": (log_sum_exp, -math.inf),
     "ReduceMax": (_largest, -math.inf),
     "ReduceMean": (lambda x, axes: ops.mean(x, axes, True) if axes else x, math.nan),
     "ReduceMin": (_either(ops.amin, exact.minimum), math.inf),
