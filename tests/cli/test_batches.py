@@ -96,5 +96,14 @@ def test_classify_imports_no_other_commands_modules(folder):
     )
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "convolt.models.tasks.classifier" in modules
-    unneeded = ("av", "gguf", "isal", "vulkan", "PIL.PdfParser", "convolt.frontends", "convolt.harness")
+    unneeded = (
+        "av",
+        "gguf",
+        "isal",
+        "vulkan",
+        "PIL.PdfParser",
+        "onnx",
+        "convolt.frontends.composites",
+        "convolt.harness",
+    )
     assert not modules.intersection(unneeded)

@@ -40,7 +40,7 @@ from convolt.cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 here = Path.cwd()
 
-class Troubled(upscale.Upscale):
+class Troubled(upscale.UpscaleTask):
     def compute(self, model, data, job, progress):
         name, is_first_try = job.source.stem, not (here / job.source.stem).exists()
         (here / name).write_text(str(os.getpid()))
@@ -55,7 +55,7 @@ class Troubled(upscale.Upscale):
             time.sleep(600)
         return super().compute(model, data, job, progress)
 
-upscale.Upscale = Troubled
+upscale.UpscaleTask = Troubled
 main()
 """
 

@@ -347,9 +347,9 @@ batches.real_gpus = lambda: [Processor, Processor]
     [
         ("cpu", "batches._Report.stepped = second_tile"),
         ("all", "batches._Report.stepped = second_tile"),
-        ("cpu", "upscale.Upscale.compute = in_c"),
-        ("cpu", "upscale.Upscale.read = stall"),
-        ("cpu", "upscale.Upscale.encode = stall"),
+        ("cpu", "upscale.UpscaleTask.compute = in_c"),
+        ("cpu", "upscale.UpscaleTask.read = stall"),
+        ("cpu", "upscale.UpscaleTask.encode = stall"),
         ("all", "pipeline.atomic_file, pipeline._WRITE_BYTES = slow_disk, 1"),
     ],
 )
@@ -436,7 +436,7 @@ def test_every_job_has_one_outcome_whatever_workers_do(seed):
 
     jobs = [task.FileJob(Path(str(number))) for number in range(60)]
     listener = SimpleNamespace(notice=len, finished=outcomes.append)
-    pipeline.Pipeline(UpscaleTask(None, None, None), jobs, read, [Flaky() for _ in range(3)], listener).run()
+    pipeline.Conveyor(UpscaleTask(None, None, None), jobs, read, [Flaky() for _ in range(3)], listener).run()
     assert sorted(outcome.place for outcome in outcomes) == list(range(60))
     done = [outcome for outcome in outcomes if outcome.was_tried and not outcome.error]
     assert [outcome.lines for outcome in done] == [[str(outcome.place)] for outcome in done]

@@ -68,4 +68,5 @@ def test_the_flops_are_those_of_the_instructions(gpu):
     assert peaks.arithmetic(scalar, 3, 5).flops == 3 * 5 * 128 * 8 * 16 * 2
     for kernel in device.kernels:
         if kernel.family == "peak_matrix":
-            assert peaks.arithmetic(kernel, 3, 5).flops == 3 * 5 * 4 * 8 * kernel.matrix_size**3 * 2
+            fragments = 2 if kernel.name.endswith("s16") else 8
+            assert peaks.arithmetic(kernel, 3, 5).flops == 3 * 5 * 4 * fragments * kernel.matrix_size**3 * 2

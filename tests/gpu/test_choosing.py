@@ -64,7 +64,7 @@ def test_winners_are_stored_and_chosen_by_a_device_that_opens_later(gpu, tune, t
     untuned = kernels(restricted(gpu))
     status, out, err = tune("-m", tmp_path / "layers.gguf", "--output", "json")
     records = [json.loads(line) for line in out.splitlines()]
-    assert status == 0 and f"2 of 2 layers have a quicker kernel; saved in {file}" in err
+    assert status == 0 and f"3 of 3 layers have a quicker kernel; saved in {file}" in err
     tuned = restricted(gpu)
     for record in records:
         assert record["winner"] == record["trials"][1]["kernel"] == tuned.winners[record["layer"]]
@@ -85,7 +85,7 @@ def test_a_candidate_with_a_wrong_result_never_wins(gpu, tune, tmp_path, monkeyp
     monkeypatch.setattr(rivals.Bench, "seconds", lambda self, batch: 1e-6)
     untuned = kernels(restricted(gpu))
     status, _, err = tune("-m", tmp_path / "layers.gguf")
-    assert status == 1 and err.count("its result differs") == 2
+    assert status == 1 and err.count("its result differs") == 3
     assert kernels(restricted(gpu)) == untuned
 
 

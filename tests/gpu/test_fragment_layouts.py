@@ -16,7 +16,7 @@ LANES_HOLD_OCTETS = "LANES == FRAGMENT_VECTORS && Right.GetLength() == 8"
 
 
 def without_octets(stem, text):
-    assert (LANES_HOLD_OCTETS in text) == (stem == "matrix_tile")
+    assert (LANES_HOLD_OCTETS in text) == (stem == "fragments")
     return text.replace(LANES_HOLD_OCTETS, "false")
 
 

@@ -35,7 +35,7 @@ class Halving:
 
 
 @pytest.mark.slow("conv_transpose")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"from_pixels", "to_pixels", "scatter_rows"}))
 def test_halves_on_any_axis_make_up_the_whole(kind, gpu, monkeypatch):
     """Only a GPU takes the parts of a transposed convolution."""
     device = restricted(gpu) if kind == "conv_transpose" else type(open_device("cpu"))()

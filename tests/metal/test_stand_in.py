@@ -47,6 +47,7 @@ def test_a_buffer_that_is_not_resident(gpu, monkeypatch):
 
 def test_a_missing_barrier_between_dispatches(gpu, monkeypatch):
     monkeypatch.setattr(MTLComputeCommandEncoder, "memoryBarrierWithScope_", lambda *_: None)
+    monkeypatch.setattr("convolt.backends.metal.commands._SERIAL_SHARE", 2)  # a serial encoder needs none
     assert not np.array_equal(two_pools(gpu), two_pools("cpu"))
 
 

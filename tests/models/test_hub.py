@@ -92,7 +92,7 @@ def test_several_candidates_are_listed_whatever_is_cached(hub, upscalers):
         ("some/other", "neither a folder nor a model"),
         ("some/other/x2.pth", "neither a file nor a model"),
         ("some/upscalers@v9", "has no revision v9"),
-        ("some/upscalers/x2.onnx", "holds no weight file"),
+        ("some/upscalers/x2.onnx", "has no x2.onnx; it has large/x4"),
         ("some/upscalers/../../x2.pth", "no such file or folder"),
         ("https://huggingface.co/some", "not the address of a model"),
         ("https://huggingface.co/some/upscalers/discussions/3", "not the address of a model"),

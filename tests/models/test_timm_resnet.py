@@ -26,7 +26,9 @@ def save_logits(name, network, prepare):
 def seeded(network):
     for norm in network.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
-            norm.weight.uniform_(0.3, 0.9), norm.bias.normal_(0, 0.1), norm.running_mean.normal_(0, 0.1)
+            norm.weight.uniform_(0.3, 0.9), norm.bias.normal_(0, 0.1)
+            norm.momentum = 1
+    network.train()(torch.randn(2, 3, 64, 64))  # sets the norms' statistics, so that a picture does not fade
     return network
 
 for name in sys.argv[1:]:

@@ -16,6 +16,7 @@ from convolt.graph.definitions.elementwise import UNARY, Copy, MixPairs
 from convolt.graph.definitions.exact import COMPARISONS, FUNCTIONS, INTEGER_FUNCTIONS, ROUNDINGS, Exact
 from convolt.graph.definitions.leaves import Input
 from convolt.graph.definitions.matrix import GetRows, MatMul, Softmax
+from convolt.graph.definitions.ordering import COMBINATIONS, ArgExtreme, ArgSort, ScatterRows
 from convolt.graph.definitions.pixels import U8, U16, FromPixels, ToPixels
 from convolt.graph.definitions.resize import AxisResize, Resize
 from convolt.graph.definitions.spatial import Pad, Pool
@@ -220,6 +221,35 @@ def exact(draw):
     return draw.step(Exact(function), *inputs, dtype=I32 if are_integers or function in COMPARISONS else None)
 
 
+def numbers(draw, shape, are_integers):
+    """Draws values with many ties."""
+    values = draw.values.integers(-9, 9, shape)
+    if are_integers:
+        return draw.tensor(shape, I32, values + draw.choice([0, 2**31 - 9, 9 - 2**31]))
+    return draw.tensor(shape, draw.float_type(), values / 2)
+
+
+def lines(draw):
+    shape = (draw.randint(1, 4), draw.choice([1, 2, 16, 17, 300, 700]), draw.choice([1, 1, 5]))
+    return numbers(draw, shape, draw.random() < 0.3)
+
+
+def arg_extreme(draw):
+    return draw.step(ArgExtreme(draw.random() < 0.5), lines(draw), dtype=I32)
+
+
+def arg_sort(draw):
+    return draw.step(ArgSort(draw.random() < 0.5), lines(draw), dtype=I32)
+
+
+def scatter_rows(draw):
+    (rows, count, width), are_integers = draw.sizes(3, 1, 20), draw.random() < 0.3
+    places = draw.tensor((count,), I32, np.sort(draw.values.integers(0, rows, count)))
+    table, updates = (numbers(draw, (length, width), are_integers) for length in (rows, count))
+    op = ScatterRows(draw.choice(COMBINATIONS))
+    return draw.step(op, table, places, updates, dtype=I32 if are_integers else F32)
+
+
 def mix_pairs(draw):
     shape = (*draw.sizes(draw.randint(0, 3), 1, 5), 2 * draw.randint(1, 20))
     factors = (draw.tensor((*(draw.choice([1, size]) for size in shape[:-1]), shape[-1])) for _ in range(2))
@@ -318,6 +348,7 @@ KINDS = {
         *(conv, depthwise, planes, conv_transpose, im2col, pool, pad, resize),
         *(softmax, copy, block_copy, matmul, get_rows),
         *(row_norm, group_norm, mean, attention, deform_conv),
+        *(arg_extreme, arg_sort, scatter_rows),
         *(bit_field, exact, mix_pairs, from_pixels, to_pixels),
     )
 }

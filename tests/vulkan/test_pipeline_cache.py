@@ -62,18 +62,22 @@ def cold_run(gpu, monkeypatch):
 )
 def test_a_damaged_file_never_reaches_the_driver(cold_run, folder, damage):
     assert cold_run() == []
-    (path,) = folder.iterdir()
-    path.write_bytes(damage(path.read_bytes()))
+    for path in folder.iterdir():  # the pruned code, and what the driver made of it
+        path.write_bytes(damage(path.read_bytes()))
     assert cold_run() == []
     (mended,) = cold_run()
-    assert path.read_bytes().endswith(mended)
+    assert any(path.read_bytes().endswith(mended) for path in folder.iterdir())
 
 
 def test_another_devices_file_never_reaches_the_driver(cold_run, folder):
-    cold_run(b"another device")
-    (foreign,) = folder.iterdir()
-    assert cold_run() == []
-    (own,) = set(folder.iterdir()) - {foreign}
+    def file_left_by(identity):
+        before = set(folder.iterdir())
+        assert cold_run(identity) == []
+        (added,) = set(folder.iterdir()) - before
+        return added
+
+    cold_run(b"a third device")  # which leaves the pruned code, as that serves all
+    foreign, own = file_left_by(b"another device"), file_left_by(b"")
     assert cold_run() != []
     foreign.replace(own)
     assert cold_run() == []
@@ -92,7 +96,7 @@ def test_a_read_only_folder_is_read_and_changes_no_result(cold_run, folder, monk
     monkeypatch.setattr(Path, "open", refuse)
     assert cold_run() != []
     assert cold_run(b"another device") == []
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.iterdir())) == 2
 
 
 WRITER = """
@@ -121,7 +125,7 @@ def test_two_processes_write_together_and_never_see_half_a_file(gpu, folder):
             print(file=writer.stdin, flush=True)
         assert one.stdout.read() == other.stdout.read() == "[0. 2. 4.]\n"
     assert one.returncode == other.returncode == 0
-    assert [path.suffix for path in folder.iterdir()] == ["", ""]
+    assert [path.suffix for path in folder.iterdir()] == [""] * 3
 
 
 def test_one_process_keeps_the_cache_bounded_however_long_it_runs(folder, monkeypatch):

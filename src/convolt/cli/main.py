@@ -15,8 +15,8 @@ from convolt.errors import Error, UsageError
 
 # In the order of the help. Each is the function of that name in the module of that name, or in `harness`.
 _COMMANDS = (
-    *("classify", "upscale", "embed", "depth", "segment", "matte", "vae", "run", "ggml", "models", "devices"),
-    *("test", "perf", "support", "compare", "tune", "report"),
+    *("classify", "upscale", "embed", "depth", "segment", "matte", "vae", "run", "convert", "ggml"),
+    *("models", "devices", "test", "perf", "support", "compare", "tune", "report"),
 )
 _IN_HARNESS = ("test", "perf", "support", "compare")
 _SETTINGS = {"ggml": {"allow_interspersed_args": False}}

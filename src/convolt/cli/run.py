@@ -1,4 +1,4 @@
-"""The command `convolt run`, which runs an ONNX file or a saved program on .npy files."""
+"""The command `convolt run`, which runs an ONNX file, a .pt2 file or a saved program on .npy files."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ from convolt.formats.quantized import Quantized
 from convolt.frontends.onnx import is_onnx_name, read_onnx
 from convolt.graph.host_array import host_array
 from convolt.graph.trace import TensorType
-from convolt.models.loading import onnx_program, target_of
+from convolt.models.loading import archive_program, onnx_program, target_of
 from convolt.runtime.program import Program, saved_program
 from convolt.runtime.program_file import SavedFunction, SavedGraph, describe, read_program
 
 FileArgument = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="An ONNX file, or a program saved by Program.save.", readable=False),
+    typer.Argument(
+        metavar="FILE", help="An ONNX or .pt2 file, or a program saved by Program.save.", readable=False
+    ),
 ]
 InputsArgument = Annotated[
     list[Path] | None,
@@ -43,7 +45,7 @@ OutputsOption = Annotated[
 SavedPrecisionOption = Annotated[
     str | None,
     typer.Option(
-        "--precision", metavar="f16|f32", help="By default as it was saved; for ONNX, as for a model."
+        "--precision", metavar="f16|f32", help="By default as it was saved; for the others, as for a model."
     ),
 ]
 
@@ -59,23 +61,30 @@ def run(
     *,
     profiling: Profiling,
 ) -> None:
-    """Run an ONNX file or a saved program on .npy files."""
+    """Run an ONNX file, a .pt2 file or a saved program on .npy files."""
     sources = inputs or []
-    function = read_onnx(file) if is_onnx_name(file) else read_program(file)
+    function = (
+        None
+        if file.suffix.lower() == ".pt2"
+        else read_onnx(file)
+        if is_onnx_name(file)
+        else read_program(file)
+    )
     arguments: list[Any] = [_read_array(path) for path in sources]
     if isinstance(function, SavedFunction):
         variant, remaining = _variant_for(function, arguments), iter(arguments)
         arguments = [next(remaining) if isinstance(item, TensorType) else item for item in variant.signature]
         count = len(variant.graph.outputs)
-    else:
-        count = len(function.result_types)
+    else:  # a .pt2 file's results are counted once it has run
+        count = len(function.result_types if function else outputs)
     _prepare_outputs(outputs, count, [file, *sources])
     profiling.prepare([file, *sources])
 
     def loaded(precision: str | None) -> Program:
         if isinstance(function, SavedFunction):
             return saved_program(function, device, precision, max_memory)
-        return onnx_program(function, target_of(device, precision, max_memory))
+        target = target_of(device, precision, max_memory)
+        return onnx_program(function, target) if function else archive_program(file, target)
 
     program = loaded(precision)
     notify(f"{file} on {program.device} at {program.precision}")
@@ -86,6 +95,7 @@ def run(
             program = loaded("f32")
             results = _results(program, arguments)
 
+    _require_one_each(outputs, len(results))
     for target, result in zip(outputs, results, strict=True):
         with atomic_file(target) as stream:
             np.save(stream, result)
@@ -132,9 +142,13 @@ def _variant_for(function: SavedFunction, arrays: Sequence[NDArray[Any]]) -> Sav
     return fitting[0]
 
 
-def _prepare_outputs(outputs: Sequence[Path], results: int, sources: Sequence[Path]) -> None:
+def _require_one_each(outputs: Sequence[Path], results: int) -> None:
     if len(outputs) != results:
         raise UsageError(f"give -o once for each of the program's results: {results}, not {len(outputs)}")
+
+
+def _prepare_outputs(outputs: Sequence[Path], results: int, sources: Sequence[Path]) -> None:
+    _require_one_each(outputs, results)
     for target in outputs:
         if target.suffix.lower() != ".npy":
             raise UsageError(f"an output is a .npy file, not {target}")

@@ -62,7 +62,7 @@ def upscale(
     *,
     options: BatchOptions,
 ) -> None:
-    """Enlarge photos and videos with an ESRGAN network."""
+    """Enlarge photos and videos."""
     if scale is not None and not 0 < scale < math.inf:
         raise UsageError(f"--scale is a number above 0, not {scale:g}")
     naming = Naming(output, "-upscaled", file_format)

@@ -31,6 +31,7 @@ class Geometry(NamedTuple):
     halo: int  # if the function sees no further than this, tiling is exact
     fade: int = 0  # hides the seams of one that does
     multiple: int = 1  # of which windows' sizes and positions must be
+    windows: tuple[tuple[int, int], ...] = ()  # the only heights and widths that it takes, if it has such
 
 
 class Span(NamedTuple):
@@ -43,7 +44,14 @@ class Tiling:
 
     def __init__(self, height: int, width: int, tile: int, geometry: Geometry) -> None:
         self.height, self.width, self.scale = height, width, geometry.scale
-        self.rows, self.columns = _spans(height, tile, geometry), _spans(width, tile, geometry)
+        if geometry.windows:
+            rows, columns = _fixed_window(height, width, tile, geometry)
+            self.rows, self.columns = (
+                _fixed_spans(height, rows, geometry),
+                _fixed_spans(width, columns, geometry),
+            )
+        else:
+            self.rows, self.columns = _spans(height, tile, geometry), _spans(width, tile, geometry)
 
     def __len__(self) -> int:
         return len(self.rows) * len(self.columns)
@@ -132,6 +140,30 @@ def _spans(length: int, tile: int, geometry: Geometry) -> list[Span]:
     if count > 1:  # few sizes serve all pictures, so the network is seldom compiled again
         spare = (step + overlap - window) // (granule := max(step // _SIZES_PER_TILE, 1)) * granule
         window = min(step + overlap - spare, size - count + 1)
+    return _spread(count, window, size, geometry)
+
+
+def _fixed_window(height: int, width: int, tile: int, geometry: Geometry) -> tuple[int, int]:
+    """Picks the largest window that lies within the picture and about within the tile, or else the smallest."""
+    longest = tile + 2 * geometry.halo + geometry.fade
+    fitting = [
+        each for each in geometry.windows if each[0] <= height and each[1] <= width and max(each) <= longest
+    ]
+    return max(fitting, key=math.prod) if fitting else min(geometry.windows, key=math.prod)
+
+
+def _fixed_spans(length: int, side: int, geometry: Geometry) -> list[Span]:
+    """Covers `length` with windows of one side. A small one gets a small halo, so that they still advance."""
+    unit, fade = geometry.multiple, min(geometry.fade, side // 8)
+    size, window = math.ceil(length / unit), side // unit
+    overlap = min(math.ceil((2 * geometry.halo + fade) / unit), window * 3 // 4)
+    count = max(math.ceil((size - overlap) / (window - overlap)), 1)
+    return _spread(count, window, size, geometry._replace(fade=min(fade, overlap * unit)))
+
+
+def _spread(count: int, window: int, size: int, geometry: Geometry) -> list[Span]:
+    """Places windows evenly over `size`. Both lengths count the geometry's multiples."""
+    unit = geometry.multiple
     starts = [index * (size - window) // max(count - 1, 1) for index in range(count)]
     windows = [range(start * unit, (start + window) * unit) for start in starts]
 

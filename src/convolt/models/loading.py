@@ -12,12 +12,13 @@ from convolt.frontends.onnx import is_onnx_name, read_onnx
 from convolt.models.model import Model, ModelTarget
 from convolt.runtime.devices import canonical_name, open_device
 from convolt.runtime.program import Program, precision_named, saved_program
-from convolt.runtime.program_file import holds_program, read_program
+from convolt.runtime.program_file import SavedFunction, holds_program, read_program
 from convolt.runtime.sizes import memory_limit
 from convolt.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from convolt.frontends.onnx.function import OnnxFunction
+    from convolt.frontends.pytorch.exporting import ImportedModule
     from convolt.models.networks import Network
     from convolt.models.weights import Weights
 
@@ -32,19 +33,51 @@ def load(
 
     Without a `precision`, it runs at f16 on a device with matrix units and at f32 on any other.
     A file from `Program.save` gives a `Program`, by default at the precision that it was saved with.
-    An ONNX file gives a `Program` too, which takes the model's inputs in order.
+    An ONNX or .pt2 file gives a `Program` too, which takes the model's inputs in order.
     `max_memory`, in bytes or as text such as "512M", bounds the device memory that it takes.
     """
     if path := _program_path(source):
-        return saved_program(read_program(path), device, precision, max_memory)
+        if not (saved := read_program(path)).is_upscaler:
+            return saved_program(saved, device, precision, max_memory)
+        return _saved_upscaler(path, saved, target_of(device, precision, max_memory))
     from convolt.models.locating import locate  # late, as it brings the hub's names
 
     target = target_of(device, precision, max_memory)
-    return (
-        onnx_program(read_onnx(path), target)
-        if is_onnx_name(path := locate(source))
-        else build_model(source, target)
-    )
+    if path := _archive_path(source):
+        return archive_program(path, target)
+    if is_onnx_name(path := locate(source)):
+        return onnx_program(read_onnx(path), target)
+    return build_model(source, target)
+
+
+def archive_program(path: Path, target: ModelTarget) -> Program:
+    from convolt.frontends.pytorch import imported_program
+
+    function, examples = _read_archive(path)
+    device = open_device(target.device)
+    workspace = Workspace(device, target.max_memory)
+    return imported_program(function, examples, workspace, target.precision_on(device), target.fallback)
+
+
+def _read_archive(path: Path) -> tuple[ImportedModule, tuple[Any, ...]]:
+    from convolt.frontends.pytorch.archive import read_archive
+
+    module, examples = read_archive(path)
+    from convolt.frontends.pytorch.exporting import ImportedModule  # only now is PyTorch known to be there
+
+    return ImportedModule(module, examples, path.name), examples
+
+
+def _archive_path(source: object) -> Path | None:
+    """Takes only a .pt2 file that was named on this machine, as loading one may run its code."""
+    path = _local_path(source)
+    return path if path and path.suffix.lower() == ".pt2" and os.path.isfile(path) else None  # noqa: PTH113
+
+
+def _saved_upscaler(path: Path, saved: SavedFunction, target: ModelTarget) -> Model:
+    from convolt.models.networks import saved_upscaler
+
+    return saved_upscaler.build(path.name, saved, target)
 
 
 def onnx_program(function: OnnxFunction, target: ModelTarget) -> Program:
@@ -61,18 +94,19 @@ def target_of(device: str, precision: str | None, max_memory: int | str | None) 
     return ModelTarget(canonical_name(device), chosen, memory_limit(max_memory))
 
 
+def _local_path(source: object) -> Path | None:
+    is_path = isinstance(source, str | os.PathLike)
+    return Path(os.path.expanduser(cast(str, source))) if is_path else None  # noqa: PTH111 (Path's can raise)
+
+
 def _program_path(source: object) -> Path | None:
-    if not isinstance(source, str | os.PathLike):
-        return None
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
-    return path if holds_program(path) else None
+    path = _local_path(source)
+    return path if path and holds_program(path) else None
 
 
 def load_model(
     source: str | os.PathLike[str], device: str, precision: str | None, max_memory: int | str | None = None
 ) -> Model:
-    if _program_path(source):
-        raise UsageError(f"{source} holds a saved program; `convolt run` runs it")
     return build_model(source, target_of(device, precision, max_memory))
 
 
@@ -82,14 +116,27 @@ def build_model(source: str | os.PathLike[str], target: ModelTarget) -> Model:
     from convolt.models.networks import NETWORKS
     from convolt.models.weights import Weights
 
-    if is_onnx_name(path := locate(source)):
+    if holds_program(path := locate(source)):
+        saved = read_program(path)
+        try:
+            return _saved_upscaler(path, saved, target)
+        except FileError as error:
+            raise UsageError(f"{source} holds a saved program, which `convolt run` runs; {error}") from None
+    if is_onnx_name(path) or _archive_path(source):
         from convolt.models.networks import imported_upscaler
 
-        return imported_upscaler.build(path.name, cast(Any, read_onnx(path)), target)
+        network = read_onnx(path) if is_onnx_name(path) else _read_archive(path)[0]
+        return imported_upscaler.build(path.name, cast(Any, network), target)
     weights = Weights.read(path)
     if found := _recognised(weights):
         return found[0].build(found[1], target)
+    from convolt.models.networks import spandrel_upscaler
+
     known = ", ".join(network.NAME for network in NETWORKS)
+    if not spandrel_upscaler.is_installed():
+        known += ", and with the extra convolt[spandrel] many more upscalers"
+    elif model := spandrel_upscaler.build(weights, target):
+        return model
     raise FileError(f"{source} holds an unknown network ({weights.describe()}); convolt knows {known}")
 
 

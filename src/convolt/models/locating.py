@@ -12,7 +12,7 @@ from convolt.models.candidates import PIPELINE_PART, weight_file_among
 from convolt.models.hub.cache import Snapshot, own_copy
 from convolt.models.hub.names import HubName, hub_name
 
-_FILE_SUFFIXES = (*READERS, ".json", ".onnx", ".tar")
+_FILE_SUFFIXES = (*READERS, ".json", ".onnx", ".pt2", ".tar")
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

@@ -46,6 +46,7 @@ class SavedFunction:
 
     variants: Sequence[SavedGraph]
     precision: Precision
+    is_upscaler: bool = False  # it was saved as one, and so loads as a model
 
     def __call__(self, *arguments: object) -> Tensor | tuple[Tensor, ...]:
         tensors = [node_of(item) for item in arguments if isinstance(item, Tensor)]
@@ -79,7 +80,12 @@ def describe(signature: Sequence[object]) -> str:
     return f"({', '.join(map(word, signature))})"
 
 
-def write_program(path: Path, traces: Iterable[tuple[Sequence[object], Trace]], precision: Precision) -> None:
+def write_program(
+    path: Path,
+    traces: Iterable[tuple[Sequence[object], Trace]],
+    precision: Precision,
+    is_upscaler: bool = False,
+) -> None:
     weights = ConstantTable()
     graphs = [
         {"arguments": list(map(_encode_argument, signature)), "returns_tuple": returns_tuple}
@@ -95,6 +101,8 @@ def write_program(path: Path, traces: Iterable[tuple[Sequence[object], Trace]], 
         "convolt.graphs": text,
         "convolt.crc32": checksum(text, weights.tensors),
     }
+    if is_upscaler:
+        metadata["convolt.task"] = "upscale"
     with atomic_file(path) as file:
         write_gguf(file, metadata, weights.tensors)
 
@@ -148,7 +156,8 @@ def _decode_file(file: Checkpoint) -> SavedFunction:
     nodes = {
         name: node_of(from_file(each, file.tensors[name].read, file.path)) for name, each in tensors.items()
     }
-    return SavedFunction(_decode_variants(text, nodes), decode(metadata["convolt.precision"], Precision))
+    precision = decode(metadata["convolt.precision"], Precision)
+    return SavedFunction(_decode_variants(text, nodes), precision, metadata.get("convolt.task") == "upscale")
 
 
 def _decode_variants(text: str, tensors: Mapping[str, Node]) -> list[SavedGraph]:

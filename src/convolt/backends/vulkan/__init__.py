@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
-from convolt.backends.vulkan.instance import instance
+from convolt.backends.vulkan import instance
 
 if TYPE_CHECKING:
     from convolt.backends.gpu.host import Adapter
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def adapters() -> list[Adapter]:
     """Lists every Vulkan device that can run our kernels."""
-    instance()
+    instance.instance()
     from convolt.backends.gpu.host import Adapter
     from convolt.backends.vulkan.host import VulkanHost
     from convolt.backends.vulkan.physical import physical_devices

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from convolt.backends.base import Precision
 from convolt.errors import UsageError
 from convolt.frontends.int64_watch import WatchedProgram
 from convolt.graph.trace import trace
@@ -12,6 +14,9 @@ from convolt.runtime.compiled_function import split_arguments
 from convolt.runtime.devices import open_device
 from convolt.runtime.program import Program, compiled_of, precision_named
 from convolt.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from convolt.frontends.pytorch.exporting import ImportedModule
 
 
 def from_torch(
@@ -27,10 +32,20 @@ def from_torch(
     from convolt.frontends.pytorch.exporting import ImportedModule
 
     function, chosen = ImportedModule(module, example_inputs), precision_named(precision)
-    workspace, (signature, _) = Workspace(open_device(device)), split_arguments(example_inputs)
+    return imported_program(function, example_inputs, Workspace(open_device(device)), chosen, fallback)
+
+
+def imported_program(
+    function: ImportedModule,
+    examples: Sequence[Any],
+    workspace: Workspace,
+    precision: Precision,
+    fallback: bool,
+) -> Program:
+    signature, _ = split_arguments(examples)
     trace(function, signature)
     kind = WatchedProgram if function.computes_int64 else Program
-    compiled = compiled_of(program := kind(function, workspace, chosen, fallback))
+    compiled = compiled_of(program := kind(function, workspace, precision, fallback))
     compiled.plan(signature)  # so that whatever is unsupported is reported now
     compiled.remember(signature)
     return program

@@ -29,12 +29,12 @@ class _Input(NamedTuple):
 class ImportedModule:
     """A function over `convolt.ops` that computes what a module did when it was given."""
 
-    def __init__(self, module: Any, examples: Sequence[Any]) -> None:
+    def __init__(self, module: Any, examples: Sequence[Any], name: str = "") -> None:
         if not isinstance(module, torch.nn.Module):
             raise UsageError(f"from_torch needs a torch.nn.Module, not {type(module).__name__}")
         if not examples:
             raise UsageError("from_torch needs an example of each input: from_torch(module, x)")
-        self._name = type(module).__name__
+        self._name = name or type(module).__name__
         self._dtypes = [_integer_dtype(example) for example in examples]
         self._module = Exportable(frozen_copy(module))
         self._constants: dict[str, Tensor] = {}  # those of the latest trace

@@ -141,7 +141,7 @@ def _has_mask(node: Any) -> bool:
 
 
 def _may_outgrow(node: Any) -> bool:
-    """Says whether the node computes an int64 that can need more than 32 bits, as no count of booleans can."""
+    """Says whether the node computes an int64 that can need more than 32 bits. A count cannot."""
     name, is_int64 = name_of(node.target), getattr(node.meta.get("val"), "dtype", None) == torch.int64
     return (
         is_int64 and name in GROWING and not (name.endswith("sum") and _source_dtypes(node) == [torch.bool])

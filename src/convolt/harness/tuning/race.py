@@ -80,9 +80,9 @@ def tune(device: GpuDevice, choice: Choice) -> RaceResult:
 
 
 def _contenders(choice: Choice) -> Iterator[tuple[Candidate, Sequence[Launch]]]:
-    """Yields the candidates that are worth timing and that the device accepts, best estimate first."""
-    bar = math.inf
-    for candidate in sorted(choice.candidates, key=lambda each: each.cycles):
+    """Yields the candidates that are worth timing and that the device accepts, the untuned choice first."""
+    bar, untuned = math.inf, choice.estimated_best
+    for candidate in sorted(choice.candidates, key=lambda each: (each is not untuned, each.cycles)):
         if candidate.cycles <= bar:
             with suppress(Refusal):
                 yield candidate, candidate.launches()

@@ -33,15 +33,29 @@ def build(name: str, network: Network, target: ModelTarget) -> Model:
             if isinstance(error, UnsupportedError):
                 raise error from None
             raise FileError(f"{name} is no upscaler for pictures of any size: {error}") from None
-    shape = graph.outputs[0].shape
-    scale = shape[-1] // _PROBE_SIDE if shape else 0
-    if len(graph.outputs) > 1 or shape != (1, 3, *[scale * _PROBE_SIDE] * 2) or not 1 <= scale <= _MOST_SCALE:
-        raise FileError(f"{name} is no upscaler: [1, 3, {_PROBE_SIDE}, {_PROBE_SIDE}] becomes {list(shape)}")
+    scale = scale_of(name, graph)
     multiple = next((each for each in _MULTIPLES if _takes(network, _PROBE_SIDE + each, scale)), None)
     if multiple is None:
         raise FileError(f"{name} takes pictures of one size only; export it with a dynamic height and width")
-    geometry = geometry_for(scale, math.ceil(_reach(graph)))._replace(multiple=multiple)
-    return Upscaler(name, network, geometry, target)
+    return Upscaler(name, network, geometry_for(scale, reach(graph))._replace(multiple=multiple), target)
+
+
+def with_known_rules(name: str, network: Network, scale: int, multiple: int, target: ModelTarget) -> Model:
+    """Makes an upscaler of a network that states its scale, and what its sides must be multiples of."""
+    geometry = geometry_for(scale, reach(_traced(network, _PROBE_SIDE)))
+    return Upscaler(name, network, geometry._replace(multiple=multiple), target)
+
+
+def scale_of(name: str, graph: Graph) -> int:
+    (*_, height, width), shape = graph.inputs[0].shape, graph.outputs[0].shape
+    scale = shape[-1] // width if shape else 0
+    if (
+        len(graph.outputs) > 1
+        or shape != (1, 3, scale * height, scale * width)
+        or not 1 <= scale <= _MOST_SCALE
+    ):
+        raise FileError(f"{name} is no upscaler: {list(graph.inputs[0].shape)} becomes {list(shape)}")
+    return scale
 
 
 def _traced(network: Network, side: int) -> Graph:
@@ -54,22 +68,22 @@ def _takes(network: Network, side: int, scale: int) -> bool:
     return False
 
 
-def _reach(graph: Graph) -> float:
+def reach(graph: Graph) -> int:
     """Returns how many of the input's pixels away one of them can change the result."""
     reaches: dict[Node, float] = dict.fromkeys(graph.inputs, 0)
     for node in graph.nodes():
         if seen := [reaches[source] for source in node.sources if source in reaches]:
-            reaches[node] = max(seen) + _own_reach(node)
-    return reaches.get(graph.outputs[0], 0)
+            reaches[node] = max(seen) + _own_reach(node, graph.inputs[0].shape[-1])
+    return math.ceil(reaches.get(graph.outputs[0], 0))
 
 
-def _own_reach(node: Node) -> float:
+def _own_reach(node: Node, width: int) -> float:
     op, source = node.op, node.inputs[0]
     if isinstance(op, Copy | Exact | Reshape | Permute | Expand):  # a pixel shuffle is made of these
         return 0
     if isinstance(op, Concat | Slice):
         return 0 if node.shape[-2:] == source.shape[-2:] else _FAR
-    pixel = _PROBE_SIDE / source.shape[-1] if source.shape else _FAR
+    pixel = width / source.shape[-1] if source.shape else _FAR
     if isinstance(op, Conv | ConvTranspose):
         return pixel * max(
             taps // 2 * gap for taps, gap in zip(node.inputs[1].shape[2:], op.dilation, strict=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from convolt.formats.dtypes import F32
 from convolt.graph.definitions.pixels import U8, FromPixels, ToPixels, as_argument, sample_type
 from convolt.graph.host_array import HostArray
 from convolt.graph.tensor import Tensor, apply, node_of
-from convolt.graph.trace import TensorType
+from convolt.graph.trace import TensorType, trace
 from convolt.media.picture import Picture, Pixels, resize_pixels
 from convolt.media.reading import ImageLike, as_picture
 from convolt.media.tiling import Geometry, Mosaic, Tiling
@@ -27,6 +28,7 @@ from convolt.models.model import Model, ModelTarget, NoRoomAtF32, Progress
 from convolt.models.tasks.tile_choice import first_fitting
 from convolt.notices import notices
 from convolt.runtime.inspection.profile import Profile
+from convolt.runtime.program_file import write_program
 
 MAX_RESIZED_PIXELS = 2**31
 
@@ -42,6 +44,9 @@ _MAX_EXACT_HALO = 40
 _PARTIAL_HALO = 24
 _FADE = 16
 _ALPHA_HALO = 2  # as far as a bicubic filter sees
+
+# No two grow alike in height, width or area, so that a loader can tell which of them a number follows.
+_SAVED_SIZES = ((128, 128), (256, 384), (512, 512))
 
 Network = Callable[[Tensor], Tensor]
 
@@ -65,7 +70,7 @@ class Upscaler(Model):
     """
 
     def __init__(self, name: str, network: Network, geometry: Geometry, target: ModelTarget) -> None:
-        self.geometry = geometry
+        self.geometry, self._network, self._needs_f32 = geometry, network, target.precision == "f32"
         self._has_shrunk_tiles = False
         super().__init__(f"{name} x{geometry.scale}", partial(_on_device, network), target)
 
@@ -111,6 +116,14 @@ class Upscaler(Model):
             raise UsageError(f"scale {scale} would make more than {MAX_RESIZED_PIXELS} pixels")
         height, width = (max(int(side * float(scale) + 0.5), 1) for side in (picture.height, picture.width))
         return height, width
+
+    def save(self, path: Path) -> None:
+        """Writes the network as a saved program that loads as an upscaler."""
+        unit = self.geometry.multiple
+        sizes = self.geometry.windows or [(h + -h % unit, w + -w % unit) for h, w in _SAVED_SIZES]
+        signatures = ([TensorType((1, 3, *size), F32)] for size in sizes)
+        traces = ((signature, trace(self._network, signature)) for signature in signatures)
+        write_program(path, traces, "f32" if self._needs_f32 else "f16", is_upscaler=True)
 
     def explain(self, image: ImageLike) -> str:
         return self._program.explain(self._network_input(image), True)
