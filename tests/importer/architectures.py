@@ -301,7 +301,9 @@ def seeded(network):
         if name.endswith(("running_mean", "running_var", "embed"))
     }
     for name, tensor in weights.items():
-        if tensor.ndim > 1:
+        if name.endswith("codebook.embed"):  # as small as what it quantises, so that the codes differ
+            tensor.normal_(0, 0.1)
+        elif tensor.ndim > 1:
             tensor.normal_(0, max(tensor[0].numel(), 2) ** -0.5)
         elif tensor.is_floating_point():
             tensor.uniform_(*((0.8, 1.4) if name.endswith(("weight", "running_var")) else (-0.2, 0.2)))

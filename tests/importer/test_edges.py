@@ -104,7 +104,6 @@ def test_integers_beside_a_convolution_stay_exact_at_f16(gpu):
         (lambda x: torch.slice_scatter(x, MATRIX, 0), r"slice_scatter \(from floats into integers\)"),
         (lambda x: assigned(torch.bool, x / 2), r"copy \(from floats into integers\)"),
         (lambda x: assigned(torch.uint32, x), r"copy \(to torch.uint32\)"),
-        (lambda x: torch.max(x, x.T), r"max \(on integers or booleans\)"),
         (lambda x: x[x > 0], r"index \(by booleans\)"),
         (lambda x: F.pad(x[None] / 2, (2, -2), "circular"), r"pad \(circular padding of 2 is too much"),
     ],

@@ -116,11 +116,11 @@ def test_integer_inputs_and_recurrent_layers():
 
 
 def test_one_error_lists_every_missing_op_and_where_it_is():
-    functions = [lambda x: x.cumprod(0), lambda x: x.sort()[0], lambda x: x.cumprod(0) + torch.randn(3)]
+    functions = [lambda x: x.lgamma(), lambda x: x.median(), lambda x: x.lgamma() + torch.randn(3)]
     with pytest.raises(convolt.UnsupportedError) as caught:
         convolt.from_torch(nn.Sequential(*map(Calls, functions)), torch.ones(3), device="cpu")
     assert str(caught.value) == (
-        "Sequential needs what convolt lacks: cumprod in 0 (Calls), 2 (Calls); sort in 1 (Calls); "
+        "Sequential needs what convolt lacks: lgamma in 0 (Calls), 2 (Calls); median in 1 (Calls); "
         "randn (random numbers) in 2 (Calls)"
     )
 
@@ -130,8 +130,7 @@ def test_one_error_lists_every_missing_op_and_where_it_is():
     [
         (Counter(), "a change to the module's state .* in total"),
         (Calls(lambda x: x if x.sum() > 0 else -x), "torch.export cannot trace Calls"),
-        (Calls(lambda x: x.long() + 1), r"add \(on integers or booleans\) in Calls.forward"),
-        (Calls(lambda x: x.div(2, rounding_mode="floor")), r"div \(with a rounding_mode\)"),
+        (Calls(lambda x: x.long()[None] @ x.long()), r"matmul \(on integers or booleans\) in Calls.forward"),
         (Calls(lambda x: x[x > 0] * 2), r"index \(by booleans\) in Calls.forward"),
     ],
 )

@@ -18,7 +18,8 @@ import convolt
 SIZES = {"small": (21, 30), "large": (136, 152)}
 NETWORKS = {
     "SPAN": "SPAN.SPAN(num_in_ch=3, num_out_ch=3, feature_channels=8, upscale=2, norm=False)",
-    "SwinIR": "SwinIR.SwinIR(embed_dim=12, depths=[2], num_heads=[2], window_size=8, upsampler='pixelshuffle', upscale=2)",
+    "SwinIR": "SwinIR.SwinIR(embed_dim=12, depths=[2], num_heads=[2], window_size=8, upscale=2, "
+    "upsampler='pixelshuffle')",
     "PLKSR": "PLKSR.RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2)",
     "Real-CUGAN": "RealCUGAN.UpCunet2x()",
 }
@@ -56,8 +57,7 @@ def test_a_checkpoint_is_within_a_step_of_spandrel_and_converts(name, tmp_path):
     call = ["upscale", "small.png", "large.png", "-m", "model.gguf", "-o", "out/", "-b", "cpu"]
     subprocess.run([sys.executable, "-c", WITHOUT_PYTORCH, *call], cwd=tmp_path, check=True)
     apart = [
-        steps_apart(tmp_path / f"out/{each}-upscaled.png", x)
-        for each, x in zip(SIZES, (small, large), strict=True)
+        steps_apart(tmp_path / f"out/{each}.png", x) for each, x in zip(SIZES, (small, large), strict=True)
     ]
     if name in ("SPAN", "PLKSR"):
         assert max(each.max() for each in apart) < 1

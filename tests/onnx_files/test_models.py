@@ -99,8 +99,8 @@ def test_an_int64_past_32_bits_is_an_error_and_not_a_wrong_number(device):
 
 
 def test_every_missing_op_is_listed_with_its_place():
-    text = "(float[n] x) => (float[n] y) { a = Acos(x) b = other.Magic(a) c = Acos(b) y = Relu(c) }"
-    with pytest.raises(convolt.UnsupportedError, match=r"lacks: Acos in a, c; other\.Magic in b$"):
+    text = "(float[n] x) => (float[n] y) { a = Det(x) b = other.Magic(a) c = Det(b) y = Relu(c) }"
+    with pytest.raises(convolt.UnsupportedError, match=r"lacks: Det in a, c; other\.Magic in b$"):
         convolt.load(saved(text), "cpu")
 
 

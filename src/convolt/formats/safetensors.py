@@ -17,8 +17,9 @@ from convolt.formats.held_file import HeldFile
 from convolt.formats.json_file import parse_json
 from convolt.input_limits import JSON_BYTES, TENSORS
 
-_FLOATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-_ITEM_BYTES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
+_READABLE = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_READABLE |= {"I64": "int64", "I32": "int32", "U8": "uint8", "BOOL": "bool"}  # of index tables and masks
+_ITEM_BYTES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "I64": 8, "I32": 4, "U8": 1, "BOOL": 1}
 
 
 class _Entry(NamedTuple):
@@ -94,14 +95,14 @@ def _irregular_entries(file: HeldFile, header_bytes: int) -> Iterator[_Entry]:
         count, subject = math.prod(shape), f"tensor {name!r}"
         if data_start + stop > file.size:
             raise FileError(f"{path} is cut short: it ends before {subject} does")
-        if dtype in _FLOATS and stop - start != count * _ITEM_BYTES[dtype]:
+        if dtype in _READABLE and stop - start != count * _ITEM_BYTES[dtype]:
             raise FileError(f"{path} is damaged: the bytes of {subject} do not fit its shape")
         claimed_bytes += stop - start
         yield _Entry(
             name,
             dtype,
             shape,
-            partial(file.array, data_start + start, count, _FLOATS.get(dtype, np.void), subject),
+            partial(file.array, data_start + start, count, _READABLE.get(dtype, np.void), subject),
         )
     if data_start + claimed_bytes > file.size:
         raise FileError(f"{path} is damaged: its tensors overlap")
@@ -111,8 +112,8 @@ def _read_tensor(path: Path, entry: _Entry) -> NDArray[Any]:
     from safetensors import SafetensorError
 
     name, dtype, shape, fetch = entry
-    if dtype not in _FLOATS:
-        raise FileError(f"{path}: tensor {name!r} has type {dtype!r:.80}, not one of {', '.join(_FLOATS)}")
+    if dtype not in _READABLE:
+        raise FileError(f"{path}: tensor {name!r} has type {dtype!r:.80}, not one of {', '.join(_READABLE)}")
     if dtype == "BF16":
         import ml_dtypes  # noqa: F401 (importing it teaches NumPy the type "bfloat16")
     try:

@@ -32,9 +32,10 @@ _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 # Where training code keeps the network, beside its optimiser. Averaged weights are the better ones.
 _NESTS = ("params_ema", "params", "state_dict", "model_state_dict", "model")
 
-_FLOATS = {"Double": "<f8", "Float": "<f4", "Half": "<f2", "BFloat16": "<u2"}
-_ITEM_BYTES = {"Long": 8, "Int": 4, "Short": 2, "Char": 1, "Byte": 1, "Bool": 1, "Untyped": 1} | {
-    kind: np.dtype(code).itemsize for kind, code in _FLOATS.items()
+_READABLE = {"Double": "<f8", "Float": "<f4", "Half": "<f2", "BFloat16": "<u2"}
+_READABLE |= {"Long": "<i8", "Int": "<i4", "Byte": "u1", "Bool": "?"}  # of index tables and masks
+_ITEM_BYTES = {"Short": 2, "Char": 1, "Untyped": 1} | {
+    kind: np.dtype(code).itemsize for kind, code in _READABLE.items()
 }
 _SMALL_FILE_BYTES = 2**20  # a smaller file may expand as far as one of this size
 
@@ -216,10 +217,10 @@ def _storage(reference: Reference) -> _Storage | None:
 
 def _read_tensor(path: Path, read_storage: _ReadStorage, view: _View) -> NDArray[Any]:
     kind = view.storage.kind
-    if kind not in _FLOATS:
-        raise FileError(f"{path}: tensor {view.name!r} has type {kind!r}, not one of {', '.join(_FLOATS)}")
+    if kind not in _READABLE:
+        raise FileError(f"{path}: tensor {view.name!r} has type {kind!r}, not one of {', '.join(_READABLE)}")
     try:
-        stored = np.frombuffer(read_storage(view.storage), _FLOATS[kind])
+        stored = np.frombuffer(read_storage(view.storage), _READABLE[kind])
         if math.prod(view.shape) > stored.size:
             raise ValueError("it has more elements than its storage")
         strides = [stride * stored.itemsize for stride in view.strides]

@@ -144,7 +144,7 @@ def _spans(length: int, tile: int, geometry: Geometry) -> list[Span]:
 
 
 def _fixed_window(height: int, width: int, tile: int, geometry: Geometry) -> tuple[int, int]:
-    """Picks the largest window that lies within the picture and about within the tile, or else the smallest."""
+    """Picks the largest window that fits both the picture and the tile, or else the smallest."""
     longest = tile + 2 * geometry.halo + geometry.fade
     fitting = [
         each for each in geometry.windows if each[0] <= height and each[1] <= width and max(each) <= longest

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -128,16 +129,29 @@ def build_model(source: str | os.PathLike[str], target: ModelTarget) -> Model:
         network = read_onnx(path) if is_onnx_name(path) else _read_archive(path)[0]
         return imported_upscaler.build(path.name, cast(Any, network), target)
     weights = Weights.read(path)
-    if found := _recognised(weights):
-        return found[0].build(found[1], target)
+    try:
+        if found := _recognised(weights):
+            return found[0].build(found[1], target)
+    except FileError:  # it may be a variant that spandrel has, such as ESRGAN+
+        with suppress(FileError):
+            if model := _through_spandrel(weights, target):
+                return model
+        raise
+    if model := _through_spandrel(weights, target):
+        return model
+    known = ", ".join(network.NAME for network in NETWORKS)
+    raise FileError(
+        f"{source} holds an unknown network ({weights.describe()}); convolt knows {known}, "
+        "and with the extra convolt[spandrel] the upscalers that spandrel does"
+    )
+
+
+def _through_spandrel(weights: Weights, target: ModelTarget) -> Model | None:
+    if not all(map(find_spec, ("spandrel", "torch"))):
+        return None
     from convolt.models.networks import spandrel_upscaler
 
-    known = ", ".join(network.NAME for network in NETWORKS)
-    if not spandrel_upscaler.is_installed():
-        known += ", and with the extra convolt[spandrel] many more upscalers"
-    elif model := spandrel_upscaler.build(weights, target):
-        return model
-    raise FileError(f"{source} holds an unknown network ({weights.describe()}); convolt knows {known}")
+    return spandrel_upscaler.build(weights, target)
 
 
 def network_name(path: Path) -> str | None:

@@ -52,7 +52,7 @@ _RANDOM = (
 
 # An int64 is held in 32 bits. These can pass that, with so many of their first operands as values.
 _GROWING = {"Add": 2, "Sub": 2, "Mul": 2} | dict.fromkeys(
-    ["Abs", "Neg", "CumSum", "CumProd", "Cast", "CastLike"]
+    ["Abs", "Neg", "CumSum", "CumProd", "Cast", "CastLike", "ScatterElements", "ScatterND"]
     + [f"Reduce{name}" for name in ("Sum", "Prod", "L1", "SumSquare")],
     1,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -31,7 +32,8 @@ def frozen_copy(module: Any) -> Any:
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
     try:
-        copied = copy.deepcopy(module, computed)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about PyTorch's internals
+            copied = copy.deepcopy(module, computed)
     except (RuntimeError, TypeError) as error:
         raise UsageError(f"from_torch cannot copy this {type(module).__name__}: {error}") from error
     with suppress(NotImplementedError):  # a module that was exported before has one mode only

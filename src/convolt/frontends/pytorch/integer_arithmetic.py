@@ -48,6 +48,11 @@ def _padded(x: Tensor, amounts: Sequence[int], value: int) -> Tensor:
     return x
 
 
+def _pad(x: Tensor, amounts: Sequence[int], mode: str, value: int | None) -> Tensor:
+    require(mode == "constant", "pad", f"of integers in the mode {mode}")
+    return _padded(x, amounts, value or 0)
+
+
 ON_INTEGERS: dict[str, Callable[..., Tensor]] = {
     "abs": exact.absolute,
     "add": lambda x, other, alpha: exact.add(x, _times(other, alpha)),
@@ -58,6 +63,7 @@ ON_INTEGERS: dict[str, Callable[..., Tensor]] = {
     "minimum": exact.minimum,
     "mul": exact.multiply,
     "neg": exact.negative,
+    "pad": _pad,
     "pow": _power,
     "relu": lambda x: exact.maximum(x, 0),
     "rsub": lambda x, other, alpha: exact.subtract(other, _times(x, alpha)),

@@ -83,7 +83,7 @@ def _evaluate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any:
         if args[1] >= len(args[0]):
             raise _Untranslatable(f"{name_of(node.args[0].target)} (its result {args[1]})")
         return args[0][args[1]]
-    if name == "_assert_tensor_metadata":
+    if name in ("_assert_async", "_assert_tensor_metadata"):
         return None
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and name not in TRANSLATIONS:
         raise _Untranslatable(f"{name} (random numbers)")
@@ -152,9 +152,10 @@ def _on_floats(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Ten
     """Repeats an op with its first operand as floats, which then do not wrap round."""
     first, *others = (None if each is torch.int64 else each for each in _arguments(node, values, weights))
     name = name_of(node.target)
-    return (put_by_mask if name == "index_put" and _has_mask(node) else TRANSLATIONS[name])(
-        as_floats(first), *others
+    repeat: Callable[..., Tensor] = (
+        put_by_mask if name == "index_put" and _has_mask(node) else TRANSLATIONS[name]
     )
+    return repeat(as_floats(first), *others)
 
 
 def _is_traced(value: Any) -> bool:

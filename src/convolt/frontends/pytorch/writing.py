@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ WRITES: dict[str, Callable[..., Tensor]] = {
     "copy": _copy,
     "index_put": _index_put,
     "scatter": _scatter,
-    "scatter_add": lambda *arguments: _scatter(*arguments, reduce="sum"),
+    "scatter_add": partial(_scatter, reduce="sum"),
     "scatter_reduce": _scatter_reduce,
     "select_scatter": _select_scatter,
     "slice_scatter": _slice_scatter,

@@ -1,4 +1,4 @@
-"""Makes a network's graph for any picture size out of its graphs for a few, where they differ in sizes alone."""
+"""Makes a network's graph for any picture size out of its graphs for a few, if only their sizes differ."""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from typing import Any
 
 from convolt.errors import FileError, UnsupportedError
@@ -11,10 +10,6 @@ from convolt.models.model import Model, ModelTarget
 from convolt.models.networks.imported_upscaler import with_known_rules
 from convolt.models.tasks.upscaler import Network, for_colour
 from convolt.models.weights import Weights
-
-
-def is_installed() -> bool:
-    return all(map(find_spec, ("spandrel", "torch")))
 
 
 def build(weights: Weights, target: ModelTarget) -> Model | None:

@@ -32,7 +32,7 @@ def select_scatter_rows(step: Step[ScatterRows]) -> list[CpuLaunch]:
     return [numpy_launch("scatter", step, partial(_scattered, step.op.combination))]
 
 
-def _order(descending: bool, x: NDArray[Any]) -> NDArray[Any]:
+def _order(descending: bool, x: NDArray[Any]) -> Any:
     if descending:  # mirrored twice, so that equal values keep their order
         return x.shape[1] - 1 - np.argsort(x[:, ::-1], 1, stable=True)[:, ::-1]
     return np.argsort(x, 1, stable=True)
