@@ -254,6 +254,8 @@ _BODIES: dict[str, Callable[[Stored], list[str]]] = {
     "calls-gpu": _against(replay="its bare replay"),
     "video-gpu": _video,
     "released-gpu": _against(released="the release"),
+    "imported-gpu": _against(torch_eager="eager PyTorch"),
+    "onnx-cpu": _against(onnxruntime="onnxruntime"),
     "planning-host": _planning,
     "planning-depth-host": _planning_depth,
     "conv2d-cpu": _against(ggml="ggml", torch="PyTorch"),

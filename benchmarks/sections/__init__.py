@@ -3,6 +3,7 @@
 from sections import (
     calls,
     ggml_graphs,
+    imported,
     networks,
     pictures,
     planning,
@@ -29,7 +30,12 @@ GPU_SECTIONS: dict[str, Section] = {
     "pictures": pictures.against_release,
     "calls": calls.smallest,
     "released": released.no_loss,
+    "imported": imported.pytorch_networks,
 }
-CPU_SECTIONS: dict[str, Section] = {"conv2d": single_ops.conv2d, "networks": networks.with_targets}
+CPU_SECTIONS: dict[str, Section] = {
+    "conv2d": single_ops.conv2d,
+    "networks": networks.with_targets,
+    "onnx": imported.onnx_models,
+}
 # These time the host's own work, so a software driver serves as well as a GPU. They run only when named.
 HOST_SECTIONS: dict[str, Section] = {"planning": planning.new_shape, "planning-depth": planning.depth}

@@ -45,12 +45,14 @@ class Run:
 Section = Callable[[Run, Stored], Iterator[Row]]
 
 
-def in_new_process(function: Callable[..., Returned], *arguments: Any) -> Returned:
+def in_new_process(
+    function: Callable[..., Returned], *arguments: Any, timeout: int = TIMEOUT_SECONDS
+) -> Returned:
     """Calls a function in a new process, so that no device stays open here and a crash costs one call.
 
     The driver also remembers nothing from earlier calls.
     """
-    with contextlib.closing(WorkerProcess(TIMEOUT_SECONDS)) as worker:
+    with contextlib.closing(WorkerProcess(timeout)) as worker:
         return worker.call(function, *arguments)
 
 

@@ -51,7 +51,14 @@ def test_tiles_that_disagree_are_faded_without_a_step():
 @given(
     st.integers(1, 70),
     st.integers(1, 40),
-    st.builds(Geometry, st.integers(1, 3), st.integers(0, 9), st.integers(0, 9), st.sampled_from([1, 2, 4])),
+    st.builds(
+        Geometry,
+        st.integers(1, 3),
+        st.integers(0, 9),
+        st.integers(0, 9),
+        st.sampled_from([1, 2, 4]),
+        st.just(()),
+    ),
 )
 def test_windows_are_equal_aligned_and_cover_the_picture(width, tile, geometry):
     def repeat(window):
@@ -68,3 +75,19 @@ def test_windows_are_equal_aligned_and_cover_the_picture(width, tile, geometry):
         assert len(window) < tile + 2 * (geometry.halo + geometry.multiple) + geometry.fade
         assert kept.start == 0 or kept.start - window.start >= geometry.halo
         assert kept.stop == end or window.stop - kept.stop >= geometry.halo
+
+
+@given(
+    st.integers(1, 70), st.integers(1, 70), st.integers(0, 40), st.integers(0, 16), st.sampled_from([1, 2, 8])
+)
+def test_a_function_with_fixed_windows_gets_only_those(height, width, halo, fade, multiple):
+    def doubled(window):
+        assert window.shape[:2] in geometry.windows
+        return window.repeat(2, 0).repeat(2, 1)
+
+    geometry, pixels = (
+        Geometry(2, halo, fade, multiple, ((8, 8), (16, 24), (48, 48))),
+        uniform(height, width, 1),
+    )
+    result = Tiling(height, width, 64, geometry).apply(doubled, pixels)
+    np.testing.assert_array_equal(result, pixels.repeat(2, 0).repeat(2, 1))

@@ -87,7 +87,7 @@ def problems():
         OpProblem(lambda x: ops.conv2d(x, uniform(9, 1, 5, 5), padding=2, groups=9), (1, 9, 19, 24)),
         OpProblem(lambda x: wrapped(ops.cast(x * 600, "i32"), np.dtype("int8")), (40, 9)),
         OpProblem(lambda x: ops.argmax(x, 1), (40, 90)),
-        OpProblem(lambda x, y: put(x, ops.cast(abs(y[:, 0]) * 5, "i32"), y, 0, "add"), (5, 9), (30, 9)),
+        OpProblem(lambda x, y: put(x, ops.cast(ops.abs(y[:, 0]) * 5, "i32"), y, 0, "add"), (5, 9), (30, 9)),
         OpProblem(lambda x, a, b: x[..., :1] * a + x[..., 1:] * b, (3, 5, 6, 2), (5, 6, 2), (5, 6, 2)),
         OpProblem(lambda x, y: where(less(x, y), floor(x * 9), y), (5, 30), (30,)),
         PixelProblem(),

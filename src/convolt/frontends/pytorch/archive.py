@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,11 +20,13 @@ def read_archive(path: Path) -> Archive:
     if find_spec("torch") is None:
         raise UsageError(f"reading {path.name} needs PyTorch: install convolt[torch]")
     import torch
-    from torch.export.pt2_archive._package import load_pt2
 
     try:
         with path.open("rb") as file:
-            exported = load_pt2(file).exported_programs["model"]
+            if not zipfile.is_zipfile(file):  # for which PyTorch would log a traceback
+                raise ValueError("it is no whole zip archive")
+            file.seek(0)
+            exported = torch.export.load(file)
     except Exception as error:  # PyTorch raises many kinds for a damaged file
         cause = error.strerror if isinstance(error, OSError) else str(error).partition("\n")[0]
         raise FileError(f"cannot read {path} as an exported program: {cause}") from error

@@ -11,20 +11,15 @@ from convolt.graph.node import Node, Op, Shape
 COMBINATIONS = ("replace", "add", "multiply", "max", "min")
 
 
-class _AlongLines(Op):
-    """Works along the middle axis of `[outer, length, inner]`, on floats or integers."""
-
-    def _lines(self, x: Node) -> Shape:
-        require(len(x.shape) == 3, self.name, f"the input needs 3 axes, not {list(x.shape)}")
-        require(x.dtype in (*FLOATS, I32), self.name, f"cannot take {x.dtype}; cast it first")
-        return x.shape
-
-    def cut_unit(self, axis: int, result: Shape) -> int:
-        return int(axis != 1)
+def _lines(op: str, x: Node) -> Shape:
+    """Checks an input `[outer, length, inner]`, whose lines lie along the middle axis."""
+    require(len(x.shape) == 3, op, f"the input needs 3 axes, not {list(x.shape)}")
+    require(x.dtype in (*FLOATS, I32), op, f"cannot take {x.dtype}; cast it first")
+    return x.shape
 
 
 @dataclass(frozen=True)
-class ArgExtreme(_AlongLines):
+class ArgExtreme(Op):
     """Gives the index of each line's largest or smallest value. A NaN counts as both."""
 
     largest: bool
@@ -34,20 +29,26 @@ class ArgExtreme(_AlongLines):
         return "argmax" if self.largest else "argmin"
 
     def infer(self, *inputs: Node) -> tuple[Shape, DType]:
-        outer, length, inner = self._lines(*inputs)
+        outer, length, inner = _lines(self.name, *inputs)
         require(length > 0, self.name, "there are no values to choose from")
         return (outer, 1, inner), I32
 
+    def cut_unit(self, axis: int, result: Shape) -> int:
+        return int(axis != 1)
+
 
 @dataclass(frozen=True)
-class ArgSort(_AlongLines):
+class ArgSort(Op):
     """Gives the indices that would sort each line. A NaN is larger than any number."""
 
     name = "argsort"
     descending: bool
 
     def infer(self, *inputs: Node) -> tuple[Shape, DType]:
-        return self._lines(*inputs), I32
+        return _lines(self.name, *inputs), I32
+
+    def cut_unit(self, axis: int, result: Shape) -> int:
+        return int(axis != 1)
 
 
 @dataclass(frozen=True)
