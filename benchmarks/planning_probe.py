@@ -1,6 +1,6 @@
-"""Times the planning of new input shapes: planning_probe.py DEVICE NETWORK LAYERS SHAPES
+"""Times the planning of new input shapes: planning_probe.py DEVICE NETWORK LAYERS SHAPES [direct]
 
-It uses public names alone, so that it runs on a released convolt too.
+Without `direct` it uses public names alone, so that it runs on a released convolt too.
 """
 
 from __future__ import annotations
@@ -51,8 +51,21 @@ NETWORKS = {
 }
 
 
-def probe(device: str, network: str, depth: int, shapes: int) -> dict[str, Any]:
-    """A shape's planning is what its first call takes longer than its second, with no pipeline to compile."""
+def planning_seconds(program: convolt.Program, x: Any) -> float:
+    """Traces, plans and records, and does not run."""
+    from convolt.runtime.compiled_function import split_arguments
+    from convolt.runtime.program import compiled_of
+
+    start = time.perf_counter()
+    compiled_of(program).executable(split_arguments([x])[0])
+    return time.perf_counter() - start
+
+
+def probe(device: str, network: str, depth: int, shapes: int, is_direct: bool) -> dict[str, Any]:
+    """A shape's planning is what its first call takes longer than its second, with no pipeline to compile.
+
+    Timed directly, it is free of the noise of two runs, which on a software driver take longer than it does.
+    """
     make_layer, shape_of = NETWORKS[network]
 
     def compiled(layers: list[Callable[[Tensor], Tensor]]) -> convolt.Program:
@@ -74,12 +87,15 @@ def probe(device: str, network: str, depth: int, shapes: int) -> dict[str, Any]:
     for x in first, *inputs:
         short(x)  # compiles the pipelines
     program(first)
-    times = [seconds(program, x) - seconds(program, x) for x in inputs]
+    times = [
+        planning_seconds(program, x) if is_direct else seconds(program, x) - seconds(program, x)
+        for x in inputs
+    ]
     steps = int(program.explain(first).partition(" nodes,")[0].rpartition("\n")[2])
     result = np.asarray(program(inputs[-1]), np.float64)
     return {"seconds": statistics.median(times), "steps": steps, "result": result.ravel().tolist()}
 
 
 if __name__ == "__main__":
-    name, kind, count, sizes = sys.argv[1:]
-    print(json.dumps(probe(name, kind, int(count), int(sizes))))
+    name, kind, count, sizes, *flags = sys.argv[1:]
+    print(json.dumps(probe(name, kind, int(count), int(sizes), "direct" in flags)))

@@ -15,7 +15,7 @@ from sections.run import Run
 
 PROBE = Path(__file__).parents[1] / "planning_probe.py"
 _LAYERS_FOR_2000_STEPS = {"convolutions": 2000, "transformer": 286}
-_SHAPES, _ROUNDS = 3, 3
+_SHAPES, _ROUNDS = 3, 9  # as a shared host's speed changes by half from one second to the next
 _LIMIT = 1e-3  # of the NMSE between the two versions' results, which round differently at f16
 
 
@@ -32,18 +32,20 @@ def new_shape(run: Run, result: Stored) -> Iterator[Row]:
 
 def depth(run: Run, result: Stored) -> Iterator[Row]:
     few = 2 if run.small else 500
-    shallow, deep = _in_turns(run, "convolutions", (few, False), (10 * few, False))
+    shallow, deep = _in_turns(run, "convolutions", (few, False), (10 * few, False), is_direct=True)
     for each in shallow, deep:
         figures = {"time_us": 1e6 * each["seconds"], "growth": each["seconds"] / shallow["seconds"]}
         yield {"case": f"{each['steps']} layers", "status": "ok", **figures}
 
 
-def _in_turns(run: Run, network: str, *sides: tuple[int, bool]) -> list[dict[str, Any]]:
+def _in_turns(
+    run: Run, network: str, *sides: tuple[int, bool], is_direct: bool = False
+) -> list[dict[str, Any]]:
     """Each side is a depth, and whether the release runs it. They alternate, as a host's speed drifts."""
 
     def probe(layers: int, released: bool) -> dict[str, Any]:
         arguments = [str(PROBE), run.device.name, network, str(layers), str(1 if run.small else _SHAPES)]
-        return records(run, arguments, released=released)[0]
+        return records(run, arguments + ["direct"] * is_direct, released=released)[0]
 
     rounds = [[probe(*side) for side in sides] for _ in range(1 if run.small else _ROUNDS)]
     return [
