@@ -13,6 +13,7 @@ from convolt.graph.passes import optimise
 from convolt.graph.trace import TensorType, trace
 
 HEADS = [(2, 5, 8), (2, 7, 8), (2, 7, 4)]
+WINDOWS, LAYER = [(6, 2, 5, 8)] * 3, [(5, 8), (8, 8)]
 PAIRS = [(3, 5, 12), (5, 6, 2), (5, 6, 2)]
 
 
@@ -27,6 +28,25 @@ def mixed(x, a, b, first=0, second=1):
 
 def causal(o, x, weight):
     return o.conv3d(o.pad(x, (1, 1, 1, 1, 2, 0))[None], weight)
+
+
+def windows(o, q, k, v, bias, mask):
+    masked = (scores(q, k) + bias).reshape(2, 3, 2, 5, 5) + mask
+    return o.softmax(masked.reshape(6, 2, 5, 5), -1) @ v
+
+
+def erf(o, x):
+    return ops.erf(x) if o is ops else x.erf()
+
+
+def clamped(o, x, top):
+    return o.hardtanh(x, 0.0, top)
+
+
+def normed(o, x, centring_axis, axis):
+    mean, sqrt = (ops.mean, ops.sqrt) if o is ops else (torch.mean, torch.sqrt)
+    centred = x - mean(x, centring_axis, True)
+    return centred / sqrt(mean(centred**2, axis, True) + 0.01)
 
 
 # Each has a function, its inputs' shapes, and the ops other than views that are left.
@@ -56,6 +76,28 @@ CASES = {
         lambda o, q, k, v: (weights := o.softmax(scores(q, k), -1)) @ v + weights[..., :4],
         HEADS,
         "matmul softmax matmul",
+    ),
+    "divided scores": (lambda o, q, k, v: o.softmax(scores(q, k) / 3, -1) @ v, HEADS, "attention"),
+    "shifted windows": (windows, [*WINDOWS, (1, 2, 5, 5), (1, 3, 1, 5, 5)], "copy attention"),
+    "windows with a bias for each": (
+        windows,
+        [*WINDOWS, (6, 1, 5, 5), (1, 3, 1, 5, 5)],
+        "matmul copy softmax matmul",
+    ),
+    "SiLU": (lambda o, x, w: (y := x @ w) * o.sigmoid(y), LAYER, "matmul"),
+    "a gate from elsewhere": (lambda o, x, w: (x @ w) * o.sigmoid(x), LAYER, "copy matmul"),
+    "GELU": (lambda o, x, w: (y := x @ w) * (erf(o, y / 2**0.5) + 1) * 0.5, LAYER, "matmul"),
+    "GELU from half": (lambda o, x, w: 0.5 * (y := x @ w) * (erf(o, y * 0.5**0.5) + 1), LAYER, "matmul"),
+    "nearly GELU": (lambda o, x, w: (y := x @ w) * (erf(o, y * 0.707) + 1), LAYER, "matmul copy"),
+    "hardswish": (lambda o, x, w: (y := x @ w) * clamped(o, y + 3, 6) / 6, LAYER, "matmul"),
+    "hardswish by its gate": (lambda o, x, w: clamped(o, (y := x @ w) / 6 + 0.5, 1) * y, LAYER, "matmul"),
+    "a steeper gate": (lambda o, x, w: (y := x @ w) * clamped(o, y * 0.2 + 0.5, 1), LAYER, "matmul copy"),
+    "layer norm": (lambda o, x, w: normed(o, x, -1, -1) * w[0], LAYER, "layer_norm"),
+    "layer norm of channels": (lambda o, x: normed(o, x, 1, 1), [(2, 9, 3, 4)], "layer_norm"),
+    "RMS norm of what was centred otherwise": (
+        lambda o, x: normed(o, x, 0, 1),
+        [(5, 8)],
+        "mean copy rms_norm",
     ),
     "modulation": (lambda o, x, s: (y := o.layer_norm(x, [8])) * s + y, [(5, 8), (8,)], "copy layer_norm"),
     "pairs": (lambda o, *given: mixed(*given), PAIRS, "copy copy mix_pairs"),
@@ -102,3 +144,21 @@ def test_it_matches_pytorch(device, name):
 
 def test_a_first_frame_meets_one_plane_of_the_kernel():
     assert optimised("a first frame")[-1].inputs[1].shape == (8, 4, 1, 3, 3)
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_a_query_that_is_masked_by_the_lowest_float_attends_to_all_keys_alike(device, precision):
+    q, k, v = (uniform(*shape, seed=seed) for seed, shape in enumerate(HEADS))
+    mask = np.full((5, 7), np.finfo(np.float32).min)
+    program = convolt.compile(lambda q, k, v, m: ops.softmax(scores(q, k) / 3 + m, -1) @ v, device, precision)
+    np.testing.assert_allclose(program(q, k, v, mask), v.mean(1, keepdims=True).repeat(5, 1), atol=2e-3)
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("batch", [1, 20])
+def test_a_convolution_of_single_pixels_is_a_product(gpu, batch, precision):
+    x, weight, bias = uniform(batch, 72, 1, 1), uniform(18, 72, 1, 1, seed=1), uniform(18)
+    program = convolt.compile(lambda x: ops.silu(ops.conv2d(x, weight, bias)), gpu, precision, fallback=False)
+    assert "matmul_" in program.explain(x)
+    expected = F.silu(F.conv2d(*map(torch.from_numpy, (x, weight, bias))))
+    assert nmse(program(x), expected) < {"f32": 1e-12, "f16": 1e-6}[precision]

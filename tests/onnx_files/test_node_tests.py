@@ -7,7 +7,6 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
@@ -17,8 +16,6 @@ import convolt
 from convolt.frontends.onnx.rules.table import RULES
 
 PAGE = (ROOT / "docs/onnx.md").read_text("utf-8")
-# These spell LogSoftmax out in ops that add 3e-8 to 1 in f32, and expect the sum to keep it.
-BEYOND_F32 = re.compile(r"test_logsoftmax_small_log_probability_float32_axis_-?\d_expanded(_ver18)?$")
 
 
 @functools.cache
@@ -56,25 +53,17 @@ def outcome(case, device, folder, caplog):
 
 def test_each_is_right_or_refused_as_the_manual_counts(tmp_path, caplog):
     outcomes = {case.name: outcome(case, "cpu", tmp_path, caplog) for case in cases()}
-    assert [name for name, each in outcomes.items() if each == "wrong" and not BEYOND_F32.match(name)] == []
+    assert [name for name, each in outcomes.items() if each == "wrong"] == []
     counts = Counter(outcomes.values())
     assert f"| {counts['right']} | {counts['refused']} | {counts['wrong']} |" in PAGE
 
 
 @pytest.mark.parametrize("every", [40, pytest.param(1, marks=pytest.mark.slow)])
 def test_none_is_wrong_on_a_gpu(gpu, every, tmp_path, caplog):
-    chosen = [case for case in cases()[::every] if not BEYOND_F32.match(case.name)]
+    chosen = cases()[::every]
     outcomes = {case.name: outcome(case, gpu, tmp_path, caplog) for case in chosen}
     assert [name for name, each in outcomes.items() if each == "wrong"] == []
     assert Counter(outcomes.values())["right"] > len(chosen) / 2
-
-
-def test_onnxruntime_misses_the_same_ones():
-    for case in filter(lambda case: BEYOND_F32.match(case.name), cases()):
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
-        model.ir_version, model.opset_import[0].version = 10, min(model.opset_import[0].version, 21)
-        session = onnxruntime.InferenceSession(model.SerializeToString())
-        assert not is_right(case, lambda x, session=session: session.run(None, {"x": x})[0])
 
 
 def test_the_manual_lists_every_op():

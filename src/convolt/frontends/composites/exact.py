@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +30,12 @@ def where(condition: TensorLike, first: TensorLike, second: TensorLike) -> Tenso
     return apply(Exact("where"), *alike(first, second), condition)
 
 
-def _arithmetic(on_integers: Pairwise, on_floats: Pairwise) -> Callable[[TensorLike, TensorLike], Tensor]:
+def _arithmetic(
+    on_integers: Pairwise, on_floats: Callable[[Any, Any], Tensor]
+) -> Callable[[TensorLike, TensorLike], Tensor]:
     def compute(first: TensorLike, second: TensorLike) -> Tensor:
+        if isinstance(first, float) != isinstance(second, float):  # a number needs no tensor
+            return on_floats(*(x if isinstance(x, float) else as_floats(x) for x in (first, second)))
         x, y = alike(first, second)
         return (on_integers if x.dtype == "i32" else on_floats)(x, y)
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from convolt import ops
 from convolt.frontends.composites import exact
-from convolt.graph.tensor import Tensor, TensorLike, as_floats
+from convolt.graph.definitions.statistics import Mean
+from convolt.graph.patterns.matching import is_stage, unscaled
+from convolt.graph.tensor import Tensor, TensorLike, as_floats, node_of
 
 _ATAN_TERMS = 9  # of its series, which below tan(pi / 8) then holds all of f32's digits
 
@@ -53,13 +56,26 @@ def acos(x: Tensor) -> Tensor:
     return 2 * atan(ops.sqrt((1 - x) / (1 + x)))
 
 
-def log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
-    """Keeps the axes, with a length of 1."""
+def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Keeps the axes. The largest term is left out of the sum, so that the others keep their digits."""
     if not axes:
         return x
     peak = ops.amax(x, axes, True)
-    shift = exact.where(exact.less(ops.abs(peak), math.inf), peak, 0)
-    return ops.log(ops.sum(ops.exp(x - shift), axes, True)) + shift
+    is_peak = exact.equal(x, peak)
+    others = ops.sum(exact.where(is_peak, 0, ops.exp(x - peak)), axes, True)
+    return peak + log1p(others + (exact.round_to_even(ops.sum(is_peak, axes, True)) - 1))
+
+
+def log(x: Tensor) -> Tensor:
+    """Takes the logarithm of a sum of exponentials as `log_sum_exp` does, as that is how files spell it."""
+    mean, count = unscaled(node_of(x))
+    if (
+        isinstance(mean.op, Mean)
+        and is_stage(terms := mean.inputs[0], "exp")
+        and count * mean.size == terms.size
+    ):
+        return log_sum_exp(Tensor(terms.inputs[0]), mean.op.axes)
+    return ops.log(x)
 
 
 def remainder(first: TensorLike, second: TensorLike, has_divisors_sign: bool) -> Tensor:

@@ -31,7 +31,7 @@ _OF_ONE: dict[str, Callable[[Tensor], Tensor]] = {
     "HardSwish": ops.hardswish,
     "Identity": lambda x: x,
     "IsNaN": exact.is_nan,
-    "Log": ops.log,
+    "Log": functions.log,
     "Log1p": functions.log1p,
     "Mish": ops.mish,
     "Neg": exact.negative,
@@ -77,6 +77,8 @@ def _of_one(call: NodeCall) -> Tensor:
 
 @rule(*_OF_SEVERAL)
 def _of_several(call: NodeCall) -> Tensor:
+    if call.op in ("Add", "Sub", "Mul", "Div"):
+        return _OF_SEVERAL[call.op](call.term(0), call.term(1))
     return functools.reduce(_OF_SEVERAL[call.op], call.tensors())
 
 
@@ -125,7 +127,7 @@ def _is_inf(call: NodeCall) -> Tensor:
 def _clip(call: NodeCall) -> Tensor:
     x = call.tensor()
     for slot, name, limited in (1, "min", exact.maximum), (2, "max", exact.minimum):
-        if (bound := call.tensor(slot) if call.has(slot) else call[name]) is not None:
+        if (bound := call.term(slot) if call.has(slot) else call[name]) is not None:
             x = limited(x, bound)
     return x
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from convolt import ops
 from convolt.frontends.composites import exact, indexing
-from convolt.frontends.composites.functions import log1p, log_sum_exp
+from convolt.frontends.composites.functions import log_sum_exp
 from convolt.frontends.onnx.rules.movement import axes_of
 from convolt.frontends.onnx.rules.table import NodeCall, rule
 from convolt.frontends.onnx.values import refuse_unless
@@ -81,11 +81,8 @@ def _running(call: NodeCall) -> Tensor:
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    """Leaves the largest term, which is 1, out of the sum, so that a result near 0 keeps its digits."""
     shifted = x - ops.amax(x, axis, True)
-    is_peak = exact.equal(shifted, 0)
-    others = ops.sum(exact.where(is_peak, 0, ops.exp(shifted)), axis, True)
-    return shifted - log1p(others + (exact.round_to_even(ops.sum(is_peak, axis, True)) - 1))
+    return shifted - log_sum_exp(shifted, [axis])
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax")

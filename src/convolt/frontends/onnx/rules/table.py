@@ -47,6 +47,15 @@ class NodeCall:
     def tensors(self) -> list[Tensor]:
         return list(map(self.tensor, range(len(self._operands))))
 
+    def term(self, slot: int) -> Any:
+        """Returns a known float as a number, where that does not change the shape of the node's result."""
+        value, rank = (
+            self.operand(slot),
+            max(len(each.shape) for each in self._operands if isinstance(each, Traced)),
+        )
+        is_number = isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size == 1
+        return value.item() if is_number and value.ndim <= rank else as_tensor(value)
+
     def optional(self, slot: int) -> Tensor | None:
         return self.tensor(slot) if self.has(slot) else None
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from convolt.backends.base import Refusal
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, selectors
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
 from convolt.backends.gpu.selectors.convolution.families import FAMILIES, direct, is_tiny
 from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.elementwise import map_launch, map_launches
+from convolt.backends.gpu.selectors.matmul import select_matmul
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
 from convolt.backends.gpu.selectors.registers import fits_registers
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.definitions.convolution import Conv
+from convolt.graph.definitions.matrix import MatMul
 from convolt.graph.step import Step
 from convolt.graph.view import View, dense_strides
 
@@ -29,7 +33,29 @@ _SUMS_TO_FILL_A_CORE = 2 * 128 * 128
 
 @selectors.register(Conv)
 def select_conv(step: Step[Conv], target: KernelTarget) -> list[GpuLaunch]:
+    if product := _as_product(step):
+        with suppress(Refusal):
+            return list(select_matmul(product, target))
     return convolve(ConvProblem.of(step), target)
+
+
+def _as_product(step: Step[Conv]) -> Step[MatMul] | None:
+    """Recasts a convolution of single pixels, as in a squeeze-and-excite layer, as a matrix product.
+
+    Its kernels share a sum among threads, where a convolution's give a thread a whole pixel.
+    """
+    views = (*step.inputs, step.output)
+    is_one_pixel = all(math.prod(view.shape[2:]) == 1 for view in views) and not any(
+        map(any, step.op.padding)
+    )
+    if not is_one_pixel or step.op.groups > 1 or step.inputs[0].shape[1] < OCTET:
+        return None
+
+    def matrix(view: View) -> View:
+        return replace(view, shape=view.shape[:2], strides=view.strides[:2])
+
+    x, weight, output = map(matrix, views)
+    return Step(MatMul(), (x, weight), output, tuple(stage.mapped(matrix) for stage in step.epilogue))
 
 
 def convolve(problem: ConvProblem, target: KernelTarget) -> list[GpuLaunch]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from convolt.formats.dtypes import F32
-from convolt.graph.definitions.attention import Attention
-from convolt.graph.definitions.checks import FLOATS
 from convolt.graph.definitions.elementwise import Copy, MixPairs
-from convolt.graph.definitions.matrix import MatMul, Softmax
+from convolt.graph.definitions.matrix import MatMul
 from convolt.graph.definitions.movement import Reshape, Slice
 from convolt.graph.definitions.spatial import Pad
 from convolt.graph.node import Graph, Node, Stage
+from convolt.graph.patterns.attention import attention, is_private_attention
+from convolt.graph.patterns.matching import operands, stage_function
+from convolt.graph.patterns.spelled_out import cancelled_factor, gated_activation, norm
 from convolt.graph.tensor import Tensor, apply, node_of
 from convolt.graph.view import View, dense_strides
 
@@ -26,10 +27,12 @@ def join_patterns(graph: Graph) -> Graph:
         found = None
         if isinstance(node.op, Slice):
             found = _unpadded(node, node.op)
-        elif isinstance(node.op, MatMul) and _attention_chain(original, readers):
-            found = _attention(node)
-        elif isinstance(node.op, Copy) and _is_stage(node, "add"):
+        elif isinstance(node.op, MatMul) and is_private_attention(original, readers):
+            found = attention(node)
+        elif (function := stage_function(node)) == "add":
             found = _modulation(node) or _mixed_pairs(node)
+        elif function in ("mul", "div"):
+            found = gated_activation(node) or norm(node) if len(node.sources) == 2 else cancelled_factor(node)
         return found or node
 
     return graph.rewritten(join)
@@ -64,42 +67,10 @@ def _unpadded(node: Node, op: Slice) -> Node | None:
     return x if op.ranges == tuple(inside) else None
 
 
-def _attention_chain(product: Node, readers: dict[Node, int]) -> bool:
-    """Whether the product's first operand is a softmax of scores that nothing else reads."""
-    parts = _attention_parts(product)
-    return parts is not None and all(readers[node] == 1 for node in parts[0])
-
-
-def _attention_parts(product: Node) -> tuple[list[Node], float, list[Node]] | None:
-    """The nodes from the softmax back to the product of queries and keys, the scale, and any mask."""
-    softmax, values = product.inputs
-    if softmax.op != Softmax(len(softmax.shape) - 1) or product.epilogue or values.dtype not in FLOATS:
-        return None
-    options: list[tuple[Node, list[Node], list[Node]]] = [(softmax.inputs[0], [softmax], [])]
-    options += [(x, [softmax, softmax.inputs[0]], [mask]) for x, mask in _operands(softmax.inputs[0], "add")]
-    for scores, chain, masks in options:
-        scale = 1.0
-        while _is_stage(scores, "mul") and isinstance(factor := scores.epilogue[0].operand, float):
-            scale, chain, scores = scale * factor, [*chain, scores], scores.inputs[0]
-        is_product = isinstance(scores.op, MatMul) and not scores.epilogue and scores.shape == softmax.shape
-        if is_product and scores.inputs[1].dtype in FLOATS and 0 < scale < math.inf:
-            return [*chain, scores], scale, masks
-    return None
-
-
-def _attention(product: Node) -> Node | None:
-    """Joins products and a softmax into attention. A fully masked query then gives zeros, not NaN."""
-    if (parts := _attention_parts(product)) is None:
-        return None
-    chain, scale, masks = parts
-    values = node_of(Tensor(product.inputs[1]).transpose(-1, -2))
-    return product.changed(op=Attention(scale), inputs=(*chain[-1].inputs, values, *masks))
-
-
 def _modulation(node: Node) -> Node | None:
     """`x + x * scale` reads x twice, so it cannot fuse into x's node, as `x * (scale + 1)` can."""
-    for x, product in _operands(node, "add"):
-        for same, scale in _operands(product, "mul"):
+    for x, product in operands(node, "add"):
+        for same, scale in operands(product, "mul"):
             if same is x and scale.size < x.size:
                 return node.changed(inputs=(x,), epilogue=(Stage("mul", node_of(Tensor(scale) + 1)),))
     return None
@@ -109,9 +80,9 @@ def _mixed_pairs(node: Node) -> Node | None:
     """`pairs[..., :1] * a + pairs[..., 1:] * b`, which is how rotary embeddings are written."""
     if len(node.shape) < 2 or node.shape[-1] != 2 or node.shape[-2] < _LEAST_PAIRS:
         return None
-    for one, other in _operands(node, "add"):
-        for first, a in _operands(one, "mul"):
-            for second, b in _operands(other, "mul"):
+    for one, other in operands(node, "add"):
+        for first, a in operands(one, "mul"):
+            for second, b in operands(other, "mul"):
                 x = _pairs_behind(first, 0, node)
                 is_each_pairs_own = a.shape[-2:] == b.shape[-2:] == node.shape[-2:]
                 if x is not None and x is _pairs_behind(second, 1, node) and is_each_pairs_own:
@@ -142,17 +113,3 @@ def _before_reshapes(node: Node) -> Node:
     while isinstance(node.op, Reshape):
         (node,) = node.inputs
     return node
-
-
-def _is_stage(node: Node, function: str) -> bool:
-    """Whether the node is this elementwise function alone."""
-    return (
-        isinstance(node.op, Copy) and node.dtype == F32 and [s.function for s in node.epilogue] == [function]
-    )
-
-
-def _operands(node: Node, function: str) -> Iterator[tuple[Node, Node]]:
-    """The two tensors in either order, if the node is their sum or product."""
-    if _is_stage(node, function) and len(node.sources) == 2:
-        first, second = node.sources
-        yield from ((first, second), (second, first))
