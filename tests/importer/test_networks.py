@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from support import nmse, uniform
 
 import convolt
+from convolt.frontends.pytorch.exporting import ImportedModule
 from convolt.harness.networks.references.upscalers import RRDBNet
 
 TRANSFORMER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
@@ -98,7 +99,7 @@ def assert_matches(program, network, inputs):
 def imported(name):
     """The network and its function over our ops. Exporting is slow, so the devices share it."""
     network = seeded(NETWORKS[name]())
-    return network, convolt.from_torch(network, *inputs_of(name, 0), device="cpu")._compiled.function
+    return network, ImportedModule(network, inputs_of(name, 0))
 
 
 @pytest.mark.slow("mobilenet|efficientnet|unet|segformer")

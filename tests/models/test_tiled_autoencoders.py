@@ -94,7 +94,8 @@ def test_the_least_memory_that_the_error_names_gives_diffusers_result(folder, ki
 @pytest.mark.parametrize("method", ["decode", "encode"])
 @pytest.mark.parametrize(("kind", "precision"), [("wan-flat", "f32"), ("wan-flat", "f16"), ("wan2.2", "f32")])
 def test_a_clip_on_a_gpu(folder, gpu, kind, precision, method, monkeypatch, caplog):
-    given, expected = problem(kind, method, 3, *((17, 20) if kind == "wan-flat" else (2, 3)))
+    steps = 1 if (kind, method) == ("wan-flat", "encode") else 3  # diffusers encodes frames in fours only
+    given, expected = problem(kind, method, steps, *((17, 20) if kind == "wan-flat" else (2, 3)))
     limit = least_memory(folder(kind), method, given, gpu, precision)
     watch, model = Watch(open_device(gpu), monkeypatch), convolt.load(folder(kind), gpu, precision, limit)
     assert_close(model, getattr(model, method)(given), expected)
@@ -184,8 +185,8 @@ def test_tiles_are_found_with_no_limit_given(folder, gpu, obstacle, monkeypatch,
 def test_an_overflow_in_tiles_goes_on_at_f32(gpu, tmp_path, caplog):
     network = type(seeded("sd-flat")).from_config(seeded("sd-flat").config).requires_grad_(False)
     network.load_state_dict(seeded("sd-flat").state_dict())
-    network.decoder.up_blocks[0].resnets[0].conv1.weight *= 5e4  # which the norm after it undoes
-    network.decoder.up_blocks[0].resnets[0].conv1.bias *= 5e4
+    network.decoder.up_blocks[0].resnets[0].conv1.weight *= 5e5  # past f16; the norm after it undoes that
+    network.decoder.up_blocks[0].resnets[0].conv1.bias *= 5e5
     network.save_pretrained(tmp_path)
     given, expected = problem("sd-flat", "decode", 2, 24, 24)
     model = convolt.load(tmp_path, gpu, "f16", max_memory="70K")
