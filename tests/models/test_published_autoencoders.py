@@ -41,10 +41,10 @@ def test_a_photo_goes_there_and_back_as_in_diffusers(name, limit, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("limit", [None, "24M"], ids=["whole", "tiled"])
+@pytest.mark.parametrize("limit", [None, "40M"], ids=["whole", "tiled"])
 @pytest.mark.parametrize(("name", "final_precision"), [(FT_MSE, "f16"), (SDXL, "f32")])
 def test_at_f16_only_sdxls_overflows_and_both_are_right(gpu, name, final_precision, limit, caplog):
-    latents = encoded(name, photo(32))
+    latents = encoded(name, photo(64 if name == SDXL else 32))  # a smaller one stays within f16
     model = convolt.load(downloaded(name), gpu, "f16", limit)
     assert psnr(model.decode(latents), decoded(name, latents)) > 55
     assert model.precision == final_precision and ("runs in tiles" in caplog.text) == bool(limit)
