@@ -98,6 +98,8 @@ def _translate(node: Any, values: dict[Any, Any], weights: ModuleWeights) -> Any
     name, expected = name_of(node.target), node.meta.get("val")
     if name not in TRANSLATIONS or not hasattr(node.target, "overloadpacket"):  # as Python's `gt` of sizes
         raise _Untranslatable(name)
+    if isinstance(expected, torch.Tensor) and expected.is_complex():
+        raise _Untranslatable(f"{name} (on complex numbers)")
     is_integer = isinstance(expected, torch.Tensor) and not expected.is_floating_point()
     translation = _integer_translation(node) if is_integer else TRANSLATIONS[name]
     if name == "index" and _has_mask(node):
