@@ -60,6 +60,10 @@ class Value:
         return tuple(self.exact.shape)
 
     @property
+    def may_be_zero(self):
+        return self.exact.abs().numpy() <= self.bound
+
+    @property
     def bound(self):
         return MARGIN * (self.twins - self.exact).abs().amax(0).numpy()
 
@@ -109,6 +113,8 @@ class RandomGraph(random.Random):
             raise Unfit
         if self._is_f16 and is_product and largest > MOST_IN_F16:
             raise Unfit
+        if label == "/" and (operands[0].may_be_zero & operands[1].may_be_zero).any():
+            raise Unfit  # rounding may make it 0 / 0, which no twin meets
         may_be_f16 = self._is_f16 and (is_product or any(operand.may_be_f16 for operand in operands))
         twins = self._twins(function, operands, kind, may_be_f16, peak)
         if not (twins - exact).abs().max() <= MOST_DOUBT * peak:
