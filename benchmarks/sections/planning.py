@@ -15,7 +15,8 @@ from sections.run import Run
 
 PROBE = Path(__file__).parents[1] / "planning_probe.py"
 _LAYERS_FOR_2000_STEPS = {"convolutions": 2000, "transformer": 286}
-_SHAPES, _ROUNDS = 3, 9  # as a shared host's speed changes by half from one second to the next
+_SHAPES, _ROUNDS = 3, 3
+_DIRECT_ROUNDS = 9  # its bar is narrow, and a shared host's speed changes by half within seconds
 _LIMIT = 1e-3  # of the NMSE between the two versions' results, which round differently at f16
 
 
@@ -47,7 +48,8 @@ def _in_turns(
         arguments = [str(PROBE), run.device.name, network, str(layers), str(1 if run.small else _SHAPES)]
         return records(run, arguments + ["direct"] * is_direct, released=released)[0]
 
-    rounds = [[probe(*side) for side in sides] for _ in range(1 if run.small else _ROUNDS)]
+    count = 1 if run.small else _DIRECT_ROUNDS if is_direct else _ROUNDS
+    rounds = [[probe(*side) for side in sides] for _ in range(count)]
     return [
         own[0] | {"seconds": statistics.median(each["seconds"] for each in own)}
         for own in zip(*rounds, strict=True)
