@@ -64,6 +64,21 @@ def test_an_ignored_signal_stays_ignored():
     assert subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 5
 
 
+def test_a_signal_that_comes_as_the_program_starts_is_passed_on():
+    slowed = """
+import subprocess, time
+start = subprocess.Popen.__init__
+subprocess.Popen.__init__ = lambda *arguments, **options: (start(*arguments, **options), time.sleep(0.5))[0]
+from convolt.cli.main import main
+main()
+"""
+    command = [sys.executable, "-c", slowed, "ggml", "-b", "cpu", "--", sys.executable, "-c", LISTENER]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as launcher:
+        launcher.stdout.readline()
+        launcher.terminate()
+        assert launcher.wait(PATIENCE) == 7
+
+
 def test_signals_arrive_once_from_the_terminal_and_from_kill():
     keyboard, terminal = os.openpty()
     command = [*CONVOLT, sys.executable, "-c", LISTENER]

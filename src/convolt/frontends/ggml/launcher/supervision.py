@@ -27,6 +27,9 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
     # What was ignored, as by nohup, stays ignored in the program.
     numbers = {signal.Signals[name] for name in _PASSED_ON}
     numbers = {number for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+    early: list[int] = []  # the program may be running, and answering, before `Popen` returns
+    for number in numbers:
+        signal.signal(number, lambda received, _: early.append(received))
     program = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_end_with_parent)
 
     def pass_on(number: int, _: object) -> None:
@@ -35,6 +38,8 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
     for number in numbers:
         signal.signal(number, pass_on)
+    for received in early:
+        pass_on(received, None)
     _pass_on_by_origin(program, numbers)
     return program.wait()
 
