@@ -64,7 +64,7 @@ def planning_seconds(program: convolt.Program, x: Any) -> float:
 def probe(device: str, network: str, depth: int, shapes: int, is_direct: bool) -> dict[str, Any]:
     """A shape's planning is what its first call takes longer than its second, with no pipeline to compile.
 
-    Timed directly, it is free of the noise of two runs, which on a software driver take longer than it does.
+    Timed directly, it needs no run, which on a software driver takes longer than it does.
     """
     make_layer, shape_of = NETWORKS[network]
 
@@ -77,9 +77,9 @@ def probe(device: str, network: str, depth: int, shapes: int, is_direct: bool) -
         return convolt.compile(function, device, "f16", fallback=False)
 
     def seconds(program: convolt.Program, x: Any) -> float:
-        start = time.perf_counter()
+        start = time.thread_time()  # a software driver's own threads take longer, and vary by more
         program(x)
-        return time.perf_counter() - start
+        return time.thread_time() - start
 
     layers = [make_layer() for _ in range(depth)]
     program, short = compiled(layers), compiled(layers[:4])
