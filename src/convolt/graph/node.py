@@ -168,6 +168,11 @@ class Graph:
             counts[source] += 1
         return counts
 
+    def outputs_for(self, inputs: Sequence[Node]) -> tuple[Node, ...]:
+        """Returns the outputs as they are computed from these nodes, in place of the graph's own inputs."""
+        passed = dict(zip(self.inputs, inputs, strict=True))
+        return self.rewritten(lambda node, original: passed.get(original, node)).outputs
+
     def rewritten(self, rule: Callable[[Node, Node], Node]) -> Graph:
         """Replaces each node by `rule(node, original)`, where `node` already reads the replaced sources."""
         new: dict[Node, Node] = {}  # only of the nodes that change

@@ -53,9 +53,7 @@ class SavedFunction:
         variant = self._variant(
             [TensorType(a.shape, node_of(a).dtype) if isinstance(a, Tensor) else a for a in arguments]
         )
-        passed = dict(zip(variant.graph.inputs, tensors, strict=True))
-        graph = variant.graph.rewritten(lambda node, original: passed.get(original, node))
-        results = tuple(map(Tensor, graph.outputs))
+        results = tuple(map(Tensor, variant.graph.outputs_for(tensors)))
         return results if variant.returns_tuple else results[0]
 
     def _variant(self, signature: Sequence[object]) -> SavedGraph:

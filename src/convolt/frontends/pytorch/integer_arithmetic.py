@@ -9,6 +9,7 @@ from typing import Any
 from convolt import ops
 from convolt.frontends.composites import exact
 from convolt.frontends.composites.functions import floor_divide
+from convolt.frontends.pytorch.integers import reduced_axes
 from convolt.graph.definitions.checks import require
 from convolt.graph.tensor import Tensor, as_tensor
 
@@ -33,8 +34,7 @@ def _clamp(x: Tensor, low: Any, high: Any) -> Tensor:
 def reduction(combine: exact.Pairwise, x: Tensor, *options: Any) -> Tensor:
     """Reduces along the given axes. The overload over all axes has one option only, which is a type."""
     dims, keepdim = (None, False) if len(options) == 1 else options[:2]
-    named: Sequence[int] = [dims] if isinstance(dims, int) else dims or range(x.ndim)
-    axes = [axis for axis in range(x.ndim) if axis in named or axis - x.ndim in named]
+    axes = reduced_axes(x, dims)
     require(all(x.shape[axis] for axis in axes), "sum", "of no values")
     found = exact.reduced(x, axes, combine)
     return found if keepdim else found.reshape([n for axis, n in enumerate(x.shape) if axis not in axes])

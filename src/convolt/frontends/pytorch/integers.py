@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from convolt import ops
-from convolt.frontends.composites.exact import truth
-from convolt.graph.definitions.bit_field import BitField
+from convolt.frontends.composites.exact import truth, wrapped
 from convolt.graph.definitions.checks import require
-from convolt.graph.tensor import Tensor, apply, as_floats
+from convolt.graph.tensor import Tensor, as_floats
 
 
 def converted(name: str, result: Tensor, dtype: Any, source_dtypes: Sequence[Any]) -> Tensor:
@@ -33,7 +33,13 @@ def in_range_of(dtype: Any, result: Tensor) -> Tensor:
     """Gives integers the values that they have in `dtype`."""
     if dtype == torch.bool:
         return truth(result)
-    return apply(BitField(0, 8 * dtype.itemsize, dtype.is_signed), result) if dtype.itemsize < 4 else result
+    return wrapped(result, np.dtype(str(dtype).removeprefix("torch.")))
+
+
+def reduced_axes(x: Tensor, dims: int | Sequence[int] | None) -> list[int]:
+    """Lists in order the axes that a reduction names. Naming none means all."""
+    named = [dims] if isinstance(dims, int) else dims or range(x.ndim)
+    return [axis for axis in range(x.ndim) if axis in named or axis - x.ndim in named]
 
 
 def extreme(name: str, x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -41,8 +47,7 @@ def extreme(name: str, x: Tensor, dims: int | Sequence[int] | None = None, keepd
     if x.dtype != "i32":
         result: Tensor = getattr(ops, f"a{name}")(x, dims, keepdim)
         return result
-    named = [dims] if isinstance(dims, int) else dims or range(x.ndim)
-    reduced = [axis for axis in range(x.ndim) if axis in named or axis - x.ndim in named]
+    reduced = reduced_axes(x, dims)
     kept = [axis for axis in range(x.ndim) if axis not in reduced]
     sizes = (math.prod(x.shape[axis] for axis in axes) for axes in (kept, reduced))
     table = x.permute(kept + reduced).reshape(*sizes, 1)

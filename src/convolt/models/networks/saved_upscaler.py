@@ -46,6 +46,4 @@ def _takes_a_picture(variant: SavedGraph) -> bool:
 
 
 def _applied(graph: Graph, x: Tensor) -> Tensor:
-    return Tensor(
-        graph.rewritten(lambda node, original: node_of(x) if original is graph.inputs[0] else node).outputs[0]
-    )
+    return Tensor(graph.outputs_for([node_of(x)])[0])
