@@ -2,6 +2,7 @@
 
 from sections import (
     calls,
+    compiled,
     ggml_graphs,
     imported,
     networks,
@@ -31,6 +32,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "calls": calls.smallest,
     "released": released.no_loss,
     "imported": imported.pytorch_networks,
+    "compiled": compiled.against_torch_compile,
 }
 CPU_SECTIONS: dict[str, Section] = {
     "conv2d": single_ops.conv2d,
