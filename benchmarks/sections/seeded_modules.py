@@ -88,7 +88,11 @@ def _diffusion(module: Module, small: bool) -> tuple[Any, list[Any]]:
         return torch.nn.Sequential(vae.post_quant_conv, vae.decoder).eval(), [latents]
     widths = [64] * 4 if small else [320, 640, 1280, 1280]
     unet = UNet2DConditionModel(block_out_channels=widths, cross_attention_dim=768)
-    return First(unet).eval(), [latents, torch.full([module.batch], 500.0), torch.randn(module.batch, 77, 768)]
+    return First(unet).eval(), [
+        latents,
+        torch.full([module.batch], 500.0),
+        torch.randn(module.batch, 77, 768),
+    ]
 
 
 def _classifier(name: str, batch: int) -> tuple[Any, list[Any]]:
