@@ -21,6 +21,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "networks": networks.with_targets,
     "random": single_ops.random_layers,
     "matrix": single_ops.matrix_shares,
+    "quantised": single_ops.quantised_products,
     "no-matrix": single_ops.without_matrices,
     "ops": single_ops.other_ops,
     "startup": startup.first_result,
@@ -31,6 +32,7 @@ GPU_SECTIONS: dict[str, Section] = {
     "pictures": pictures.against_release,
     "calls": calls.smallest,
     "released": released.no_loss,
+    "dense": released.dense_layers,
     "imported": imported.pytorch_networks,
     "compiled": compiled.against_torch_compile,
 }

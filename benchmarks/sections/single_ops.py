@@ -10,6 +10,7 @@ from stored import Row, Stored
 from convolt.errors import Error
 from convolt.graph.work import work_of
 from convolt.harness.ggml_cases.case import Case
+from convolt.harness.ggml_cases.grammar import parse
 from convolt.harness.ggml_cases.selection import select_cases
 from convolt.harness.ggml_cases.sweep import PeerName
 from convolt.runtime.devices import open_device
@@ -39,6 +40,17 @@ def conv2d(run: Run, result: Stored) -> Iterator[Row]:
 def random_layers(run: Run, result: Stored) -> Iterator[Row]:
     result["layer_seed"] = layers.SEED
     return _against(run, result, layers.random_layers(), ["ggml"])
+
+
+def quantised_products(run: Run, result: Stored) -> Iterator[Row]:
+    """Times products with quantised weights, at the sizes of diffusion transformers and at ggml's own."""
+    sizes = [*((columns, 4096) for columns in (512, 1024, 2048, 4096)), (512, 14336)]
+    cases = [
+        parse(f"MUL_MAT(type_a={name},type_b=f32,m=4096,n={columns},k={depth})")
+        for name in ("q8_0", "q4_0", "q4_K", "q6_K")
+        for columns, depth in sizes
+    ]
+    return _against(run, result, cases, ["ggml"])
 
 
 def without_matrices(run: Run, result: Stored) -> Iterator[Row]:

@@ -21,7 +21,7 @@ from support.folders import assert_doubled, make_photos
 from support.upscalers import nearest_tensors
 
 from convolt.models import defaults
-from convolt.models.networks import NETWORKS
+from convolt.models.networks import networks
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_models_lists_the_defaults_the_networks_and_the_cache(run, hub):
     save_doubler(hub)
     status, before, _ = run("models")
     assert (status, before.count("not cached"), hub.requests) == (0, len(defaults.DEFAULTS), [])
-    assert all(network.NAME in before for network in NETWORKS)
+    assert all(network.NAME in before for network in networks())
 
     run("upscale a.png -b cpu")
     after = run("models")[1]

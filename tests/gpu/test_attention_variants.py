@@ -42,7 +42,7 @@ def test_heads_cut_from_one_projection(check, sharpness):
     def function(o, x):
         return attend(o, *x.permute(2, 0, 3, 1, 4)).transpose(1, 2).reshape(2, 139, -1)
 
-    x = halves(2, 139, 3, 2, 72)
+    x = halves(2, 139, 3, 2, min(72, check.largest_head))
     x[:, :, 0] *= sharpness
     check(function, x)
 

@@ -48,10 +48,23 @@ PLANES_CASES = {
 }
 
 
+# Channels-last f16, with the variant's largest filter and stride, and part of a tile of channels left over.
+def depthwise_halo_cases(taps, stride):
+    def case(filter_size, **options):
+        return Case((2, 40, 23, 18), (40, 1, *filter_size), {"groups": 40, **options}, True, True)
+
+    return {
+        "largest": case((taps, taps), padding=taps // 2, stride=stride),
+        "uneven": case((2, 3), padding=(0, 4), stride=(stride, 1)),
+    }
+
+
 def cases_for(kernel):
     """Sizes that leave part of a tile over along every axis, and take several steps along the sum."""
     if kernel.family == "conv_depthwise":
         return DEPTHWISE_CASES
+    if kernel.family == "conv_depthwise_halo":
+        return depthwise_halo_cases(kernel.parameters["MAX_TAPS"], kernel.parameters["MAX_STRIDE"])
     if kernel.family == "conv_planes":
         return PLANES_CASES if kernel.parameters["MAX_STRIDE"] > 1 else {"planar": PLANES_CASES["planar"]}
     taps = kernel.parameters.get("MAX_TAPS", 3)
@@ -93,7 +106,7 @@ def network(functions, case, x, residual, weight, bias, slopes):
 def test_variant(gpu, name, kind):
     kernel = KERNELS[name]
     # Without `map`, no copy of the input can stand in for the variant's own loader.
-    device = forcing(gpu, name, [*FAMILIES, "map"])
+    device = forcing(gpu, name, [*FAMILIES, "winograd", "map"])
     if device is None:
         pytest.skip(f"this device has no {kernel.matrix_size}x{kernel.matrix_size} matrix units")
     case = cases_for(kernel)[kind]

@@ -29,7 +29,8 @@ def test_no_module_has_the_copy_that_older_mesa_cannot_parse():
 
 def test_every_portable_kernel_is_metal_source_too():
     for kernel in KERNELS:
-        assert ("metal" in kernel.languages) == (kernel.matrix_size != 16), kernel.name
+        is_portable = kernel.matrix_size != 16 and "matrix_conversions" not in kernel.features
+        assert ("metal" in kernel.languages) == is_portable, kernel.name
         if "metal" in kernel.languages:
             assert b"[[kernel]]" in kernel.code("metal")
             assert kernel.shared_bytes <= 32 * 1024, kernel.name

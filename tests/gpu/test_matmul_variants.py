@@ -23,13 +23,13 @@ def forced(request, gpu):
 
     def run(function, *arrays):
         (result,), kernels = run_watched(device, function, *arrays, precision="f16")
-        assert kernels == {request.param}
+        assert {name for name in kernels if not name.startswith("order_fragments")} == {request.param}
         return result
 
     return run
 
 
-# The variants that take any weights.
+# The variants that take batches of weights.
 unpacked = pytest.mark.parametrize("forced", variants(*set(FAMILIES) - {"matmul_streamed"}), indirect=True)
 
 
@@ -63,7 +63,7 @@ def test_transposed_operands_are_packed_and_gathered(forced):
     assert nmse(result, np.float64(x).transpose(0, 2, 1) @ matrix) < 1e-11
 
 
-def test_only_one_plain_constant_matrix_is_packed(gpu):
+def test_one_matrix_is_streamed_and_only_plain_constants_stay_packed(gpu):
     if not open_device(gpu).capabilities.matrix_size:
         pytest.skip("this device has no matrix units")
 
@@ -71,20 +71,19 @@ def test_only_one_plain_constant_matrix_is_packed(gpu):
         gpu, lambda kernel: kernel.family == "matmul_streamed" or kernel.family not in FAMILIES
     )
 
-    def is_packed(function, *shapes):
-        try:
-            return bool(planned(device, function, (2, 256, 128), *shapes, precision="f16"))
-        except convolt.UnsupportedError:
-            return False
+    def stays_packed(function, *shapes):
+        launches = planned(device, function, (2, 256, 128), *shapes, precision="f16")
+        (packing,) = (launch for launch in launches if launch.kernel.startswith("order_fragments"))
+        return packing.is_setup
 
-    assert is_packed(lambda x: ops.linear(x, halves(256, 128)))
-    assert not is_packed(lambda x: ops.linear(x, weights("q8_0", 256, 128)))
-    assert not is_packed(lambda x: x @ halves(2, 128, 256))
-    assert not is_packed(ops.linear, (256, 128))
+    assert stays_packed(lambda x: ops.linear(x, halves(256, 128)))
+    assert not stays_packed(lambda x: ops.linear(x, weights("q8_0", 256, 128)))
+    assert not stays_packed(ops.linear, (256, 128))
+    with pytest.raises(convolt.UnsupportedError):
+        stays_packed(lambda x: x @ halves(2, 128, 256))
 
 
 @pytest.mark.slow("m8_64x64")
-@unpacked
 def test_quantised_weights(forced):
     x, weight = np.float32(halves(9, 768)), weights("q6_K", 136, 768)
     result = forced(lambda x: ops.linear(x, weight), x)

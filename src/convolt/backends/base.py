@@ -154,6 +154,9 @@ class Device(ABC):
         the `familiar` choices, whose pipelines and packed weights exist already.
         """
 
+    def compile(self, launches: Sequence[Launch]) -> None:  # noqa: B027 (most devices have nothing to do)
+        """Does ahead of recording what takes long for these launches. Any thread may call it."""
+
     def approves(self, launches: Iterable[Launch]) -> bool:
         """Says whether what it selected stands. It may compile them, and learn to select better ones."""
         return True

@@ -13,7 +13,7 @@ def models() -> None:
     from convolt.models.hub.cache import cached_weights, hub_cache
     from convolt.models.loading import network_name
     from convolt.models.locating import is_on_this_machine
-    from convolt.models.networks import NETWORKS
+    from convolt.models.networks import networks
 
     defaults = [
         (
@@ -25,7 +25,7 @@ def models() -> None:
         for each in DEFAULTS
     ]
     show("Without -m, a command takes:", *_table(defaults), "")
-    show("Networks that load:", *(f"  {network.NAME}" for network in NETWORKS), "")
+    show("Networks that load:", *(f"  {network.NAME}" for network in networks()), "")
     cached = [(str(name), network) for name, path in cached_weights() if (network := network_name(path))]
     show(
         f"Cached in {hub_cache()}, with the network that each seems to hold:",

@@ -43,9 +43,18 @@ class HostBytes:
     or never if a device has the constant already.
     """
 
-    def __init__(self, key: Hashable, nbytes: int, fetch: Fetch | None, held: Bytes | None = None) -> None:
+    def __init__(
+        self,
+        key: Hashable,
+        nbytes: int,
+        fetch: Fetch | None,
+        held: Bytes | None = None,
+        *,
+        is_computed: bool = False,
+    ) -> None:
         self.key = key
         self.nbytes = nbytes
+        self.is_computed = is_computed  # so that fetching it is work for a core
         self._fetch = fetch
         self._held = held
 

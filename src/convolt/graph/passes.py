@@ -82,20 +82,29 @@ def _fuse_epilogues(graph: Graph) -> Graph:
         for producer, known_as, stages in options:
             if readers[known_as] == 1 and _can_extend(producer, node.shape, len(stages)):
                 return producer.changed(dtype=node.dtype, epilogue=producer.epilogue + stages)
-        return fuse_through_permute(node, original.inputs[0])
-
-    def fuse_through_permute(node: Node, known_as: Node) -> Node:
-        """An activation needs no particular order of axes, as after a norm over permuted channels."""
-        moved, stages = node.inputs[0], node.epilogue
-        if not isinstance(known_as.op, Permute) or not stages or any(stage.tensor for stage in stages):
-            return node
-        (producer,) = moved.inputs
-        is_private = readers[known_as] == readers[known_as.inputs[0]] == 1
-        if not is_private or not _can_extend(producer, producer.shape, len(stages)):
-            return node
-        return moved.changed(inputs=(producer.changed(epilogue=producer.epilogue + stages),))
+        for moved, known_as, stages in options:
+            if stages and isinstance(moved.op, Permute) and readers[known_as] == 1:
+                (producer,) = moved.inputs
+                # A permutation that stands for other work was fused through before, and so is private.
+                is_private = not isinstance(known_as.op, Permute) or readers[known_as.inputs[0]] == 1
+                is_same = moved.shape == node.shape and node.dtype == F32
+                if is_private and is_same and _can_extend(producer, producer.shape, len(stages)):
+                    return _fused_through(moved, moved.op, stages)
+        return node
 
     return graph.rewritten(fuse)
+
+
+def _fused_through(moved: Node, permute: Permute, stages: Sequence[Stage[Node]]) -> Node:
+    """Elementwise work needs no particular order of axes, as after a layer over permuted channels."""
+    (producer,), rank = moved.inputs, len(moved.shape)
+
+    def put_back(operand: Node) -> Node:
+        full = Tensor(operand).reshape((1,) * (rank - len(operand.shape)) + operand.shape)
+        return node_of(full.permute(*map(permute.axes.index, range(rank))))
+
+    epilogue = producer.epilogue + tuple(stage.mapped(put_back) for stage in stages)
+    return moved.changed(inputs=(producer.changed(epilogue=epilogue),))
 
 
 def _can_extend(producer: Node, shape: Shape, stages: int) -> bool:
@@ -138,7 +147,9 @@ def _fold_channel_scales(node: Node) -> Node:
     scaled = _computed(
         ("scaled", functions), [weight, *vectors], weight.shape, lambda w, *rest: w * scale_and_shift(rest)[0]
     )
-    if not _fits_f16(scaled):
+    if _peak(weight) * _peak_of(scale) > _LARGEST_F16 and not _fits_f16(
+        scaled
+    ):  # a bound spares computing it
         return node
     bias = _computed(("shift", functions), vectors, per_channel, lambda *given: scale_and_shift(given)[1])
     epilogue = (Stage("add", bias), *node.epilogue[len(functions) :])
@@ -232,4 +243,4 @@ def _computed(recipe: object, sources: Sequence[View], shape: Shape, compute: Ca
             return np.asarray(compute(*(view.array(_data(view).read()) for view in sources)), np.float32)
 
     key = computed_key((recipe, [(_data(view).key, view.geometry) for view in sources]))
-    return constant(HostBytes(key, F32.nbytes(math.prod(shape)), fetch), shape, F32)
+    return constant(HostBytes(key, F32.nbytes(math.prod(shape)), fetch, is_computed=True), shape, F32)

@@ -114,7 +114,7 @@ def load_model(
 def build_model(source: str | os.PathLike[str], target: ModelTarget) -> Model:
     # Imported late, as they bring Pillow, which `import convolt` should not wait for.
     from convolt.models.locating import locate
-    from convolt.models.networks import NETWORKS
+    from convolt.models.networks import networks
     from convolt.models.weights import Weights
 
     if holds_program(path := locate(source)):
@@ -139,7 +139,7 @@ def build_model(source: str | os.PathLike[str], target: ModelTarget) -> Model:
         raise
     if model := _through_spandrel(weights, target):
         return model
-    known = ", ".join(network.NAME for network in NETWORKS)
+    known = ", ".join(network.NAME for network in networks())
     raise FileError(
         f"{source} holds an unknown network ({weights.describe()}); convolt knows {known}, "
         "and with the extra convolt[spandrel] the upscalers that spandrel does"
@@ -165,7 +165,7 @@ def network_name(path: Path) -> str | None:
 
 
 def _recognised(weights: Weights) -> tuple[Network, Weights] | None:
-    from convolt.models.networks import NETWORKS
+    from convolt.models.networks import networks
 
-    pairs = ((network, inner) for inner in weights.unwrapped() for network in NETWORKS)
+    pairs = ((network, inner) for inner in weights.unwrapped() for network in networks())
     return next(((network, inner) for network, inner in pairs if network.recognises(inner)), None)

@@ -5,6 +5,7 @@ A signature has a `TensorType` for each array among a call's arguments, and the 
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -23,7 +24,7 @@ from convolt.runtime.executable import Argument, Executable
 from convolt.runtime.inspection.check import Check, current_check
 from convolt.runtime.inspection.explanation import report
 from convolt.runtime.inspection.profile import Profile, profile_run
-from convolt.runtime.placement import Placement
+from convolt.runtime.placement import Declined, Placement
 from convolt.runtime.plan import Footprint, Plan, collector_paused, plan_graph
 from convolt.runtime.workspace import Workspace
 
@@ -157,8 +158,16 @@ class CompiledFunction:
     @collector_paused()
     def _trace_and_plan(self, signature: Signature) -> tuple[Plan, bool]:
         graph, returns_tuple = trace(self.function, signature)
-        device, fallback = self.workspace.device, open_device("cpu") if self._fallback else None
-        return plan_graph(graph, device, self.precision, fallback, self._familiar), returns_tuple
+        plan = functools.partial(
+            plan_graph, graph, self.workspace.device, self.precision, familiar=self._familiar
+        )
+        if not self._announced:  # most programs never need the CPU, whose kernels take a while to import
+            try:
+                return plan(), returns_tuple
+            except Declined:
+                if not self._fallback:
+                    raise
+        return plan(open_device("cpu")), returns_tuple
 
     def _check(self, check: Check, signature: Signature, arrays: list[Argument], keep: bool) -> None:
         """Plans the shape anew, as the CPU needs the constants that binding lets go of."""

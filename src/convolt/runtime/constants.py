@@ -6,10 +6,15 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from convolt.backends.base import Device, Launch, Place, Upload
+from convolt.cores import thread_count
+from convolt.errors import Error
 from convolt.forks import unlocked_after_fork
+from convolt.graph.host_bytes import HostBytes
 from convolt.graph.memory import Lifetime, aligned, plan_memory
 from convolt.graph.view import Role, Storage
 
@@ -23,6 +28,8 @@ _loading = unlocked_after_fork(threading.RLock())  # computing a folded constant
 # as a bias of zeros, so those lie apart from the weights.
 _SMALL_BYTES = 2**16
 _UPLOAD_BYTES = 2**28
+_AHEAD_BYTES = 2**22  # take long enough to upload that pipelines are made meanwhile
+_AHEAD_LAUNCHES = 32  # between looks at whether to stop
 
 
 class Constants:
@@ -30,6 +37,7 @@ class Constants:
 
     def __init__(self, device: Device, setup: Sequence[Launch], launches: Sequence[Launch]) -> None:
         self._device = device
+        self._launches = launches
         self._wanted = _constants_read(launches)
         self._makers: dict[Storage, list[Launch]] = defaultdict(list)
         for launch in setup:
@@ -56,7 +64,8 @@ class Constants:
             missing = [each for each in missing if each not in adopted]
             created = _allocate(self._device, (each for each in missing if each.nbytes > _SMALL_BYTES))
             created |= _allocate(self._device, (each for each in missing if each not in created))
-            self._make(created, scratch_bytes)
+            with _compiling(self._device, self._launches if _total(created) > _AHEAD_BYTES else ()):
+                self._make(created, scratch_bytes)
             for storage, place in (adopted | created).items():
                 by_key[storage.key] = _resident[self._device][storage.key] = place
             return {storage: by_key[storage.key] for storage in self._wanted}
@@ -73,6 +82,25 @@ class Constants:
             launches = list(dict.fromkeys(launch for stage in stages for launch in self._makers[stage]))
             self._device.execute([self._device.record(launches, places | scratch)])
             del places, scratch  # before the next batch asks for memory
+
+
+@contextmanager
+def _compiling(device: Device, launches: Sequence[Launch]) -> Iterator[None]:
+    """Makes pipelines on another thread meanwhile. Recording makes the rest, and raises any error."""
+    is_over = threading.Event()
+
+    def compile_some() -> None:
+        with suppress(Error):
+            for start in range(0, len(launches), _AHEAD_LAUNCHES):
+                if not is_over.is_set():
+                    device.compile(launches[start : start + _AHEAD_LAUNCHES])
+
+    if launches:
+        threading.Thread(target=compile_some, name="convolt-compile").start()
+    try:
+        yield
+    finally:
+        is_over.set()
 
 
 def _constants_read(launches: Iterable[Launch]) -> list[Storage]:
@@ -101,7 +129,15 @@ def _upload(device: Device, places: dict[Storage, Place]) -> None:
     """Sends a few at a time, so that constants which have to be read or computed are not all held at once."""
     held = [(storage.data, place) for storage, place in places.items() if storage.data is not None]
     for batch in _batches(held, lambda each: each[0].nbytes, _UPLOAD_BYTES):
-        device.execute([Upload(data.read(), place) for data, place in batch])
+        with ThreadPoolExecutor(thread_count(), "convolt-read") as pool:
+            reads = [
+                pool.submit(data.read).result if _is_worth_a_thread(data) else data.read for data, _ in batch
+            ]
+            device.execute([Upload(read(), place) for read, (_, place) in zip(reads, batch, strict=True)])
+
+
+def _is_worth_a_thread(data: HostBytes) -> bool:
+    return data.nbytes > _SMALL_BYTES and data.is_computed
 
 
 def _batches(items: Sequence[Item], size: Callable[[Item], int], most: int) -> Iterator[list[Item]]:

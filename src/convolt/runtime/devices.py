@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from typing import NamedTuple
 
 from convolt.backends import metal, vulkan
@@ -83,25 +82,19 @@ def open_device(name: str | Device = "auto") -> Device:
 
 @contextmanager
 def opening_ahead(name: str) -> Iterator[None]:
-    """Opens a GPU on other threads meanwhile. `open_device` waits for that, and gives any error or notice."""
+    """Opens a GPU on another thread meanwhile. `open_device` waits for it, and gives any error or notice."""
 
     def open_gpu() -> None:
         with suppress(Exception):
             open_device(_hardware()[0].name if canonical_name(name) == "auto" else name)
 
-    def import_fallback() -> None:
-        import_module("convolt.backends.cpu.device")
-        cpu_info()
-
-    threads = [threading.Thread(target=work, name="convolt-open") for work in (open_gpu, import_fallback)]
-    for thread in threads:
-        thread.start()
+    thread = threading.Thread(target=open_gpu, name="convolt-open")
+    thread.start()
     try:
         yield
     finally:
         if not isinstance(sys.exception(), KeyboardInterrupt):  # which should not wait for a driver
-            for thread in threads:
-                thread.join()
+            thread.join()
 
 
 def _open(name: str) -> Device:

@@ -47,7 +47,10 @@ class _IndexCheck(NamedTuple):
 
 
 class Executable:
-    """Runs one call at a time. With a workspace's `pool`, it has no arenas until `attach` lends it some."""
+    """Runs one call at a time. With a workspace's `pool`, it has no arenas until `attach` lends it some.
+
+    Packing its constants takes as much memory as the arenas will, or `scratch_bytes` if that is more.
+    """
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class Executable:
         scheduled: Schedule | None = None,
         pool: ArrayPool | None = None,
         constants: Constants | None = None,
+        scratch_bytes: int = 0,
     ) -> None:
         self.placement = placement
         self._pool = pool or ArrayPool(placement.device)
@@ -64,7 +68,8 @@ class Executable:
         self._constants: dict[Device, dict[Storage, Place]] = {}
         for device, plan in self.schedule.memory.items():
             known = constants if device is placement.device else None
-            self._constants[device] = (known or constants_on(device, self.schedule)).load(plan.nbytes)
+            own = known or constants_on(device, self.schedule)
+            self._constants[device] = own.load(max(plan.nbytes, scratch_bytes if known else 0))
         self.constant_buffers = {place.buffer for place in self._constants.get(placement.device, {}).values()}
         self.detach()
         if pool is None:

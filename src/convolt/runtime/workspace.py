@@ -22,6 +22,7 @@ from convolt.runtime.plan import Footprint, Plan, collector_paused
 from convolt.runtime.sizes import size_text
 
 MAX_RECORDED_SHAPES = 32
+_PACKING_BYTES = 2**28  # of a GPU's own memory, if it has them to spare: each round of packing allocates
 
 
 class _Recorded(NamedTuple):
@@ -109,7 +110,9 @@ class Workspace:
         return True
 
     def _load(self, key: Hashable, plan: Plan, footprint: Footprint) -> Executable:
-        executable = Executable(plan.placement, plan.schedule, self._pool, plan.constants)
+        is_roomy = self.limit is None and self.device.free_bytes() > footprint.nbytes + 4 * _PACKING_BYTES
+        scratch_bytes = _PACKING_BYTES if is_roomy and self.device.info.kind == "discrete" else 0
+        executable = Executable(plan.placement, plan.schedule, self._pool, plan.constants, scratch_bytes)
         arenas = [self.device.allocate(size) for size in self._arena_sizes(plan)]
         executable.attach(arenas)
         self._recorded[key], self._arenas = _Recorded(executable, footprint), arenas

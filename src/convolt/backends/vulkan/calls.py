@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +15,8 @@ from convolt.errors import DeviceError, OutOfMemoryError
 from convolt.forks import driver_is_inherited, require_own_driver
 
 Handle = Any  # a cffi pointer or struct
+
+serials = itertools.count()  # tell objects apart for good, whereas a driver gives a handle out again
 
 
 @contextlib.contextmanager
@@ -28,9 +32,13 @@ def checked(doing: str) -> Iterator[None]:
 
 
 def chain(*structs: Handle) -> Handle:
-    """Links structs through `pNext` and returns the first. The caller must keep them all alive."""
+    """Links structs through `pNext` and returns the first. The caller must keep them all alive.
+
+    The last may be one of ctypes, for an extension that the package lacks.
+    """
     for struct, following in zip(structs, structs[1:], strict=False):  # noqa: RUF007
-        struct.pNext = vk.ffi.addressof(following)
+        is_ours = isinstance(following, ctypes.Structure)
+        struct.pNext = vk.ffi.from_buffer(following) if is_ours else vk.ffi.addressof(following)
     return structs[0]
 
 

@@ -9,7 +9,7 @@ import vulkan as vk
 
 from convolt.backends.base import Place, Recording
 from convolt.backends.gpu.host import Dispatch
-from convolt.backends.vulkan.calls import Handle, destroy_with
+from convolt.backends.vulkan.calls import Handle, destroy_with, serials
 from convolt.backends.vulkan.memory import VulkanBuffer
 from convolt.backends.vulkan.pipelines import ARGUMENTS_TYPE, PipelineFactory, VulkanPipeline
 
@@ -82,6 +82,7 @@ class VulkanRecording(CommandBuffer, Recording):
         self, device: Handle, queue_family: int, factory: PipelineFactory, arguments: VulkanBuffer
     ) -> None:
         super().__init__(device, queue_family)
+        self.serial = next(serials)
         self._layout = factory.layout
         self.keeps: list[object] = [arguments]
         size = vk.VkDescriptorPoolSize(type=ARGUMENTS_TYPE, descriptorCount=1)

@@ -31,7 +31,8 @@ class VulkanHost(Host):
         with checked(f"open {self.info.description}"):
             self._device, self._family = physical.create_device()
             self._pipelines = PipelineFactory(self._device, physical)
-            self._queue = Queue(self._device, self._family, physical.heaps)
+            # Other kinds of GPU share the CPU's cores or its power.
+            self._queue = Queue(self._device, self._family, physical.heaps, self.info.kind == "discrete")
 
     def allocate(self, nbytes: int) -> VulkanBuffer:
         heaps = self._physical.heaps

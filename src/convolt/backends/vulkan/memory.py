@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from convolt.backends.base import Place
 from convolt.backends.gpu.host import GpuBuffer, MappedBuffer
-from convolt.backends.vulkan.calls import Handle, checked, destroy_with
+from convolt.backends.vulkan.calls import Handle, checked, destroy_with, serials
 from convolt.backends.vulkan.heaps import CACHED, MAPPABLE, Heaps, MemoryType
 
 # The package lacks the flags that extensions added to the core.
@@ -34,7 +34,7 @@ class VulkanBuffer(GpuBuffer):
     is_cached = False  # by the CPU, which otherwise writes to it quickly but reads very slowly
 
     def __init__(self, device: Handle, types: Sequence[MemoryType], nbytes: int, maps: bool) -> None:
-        self.nbytes = nbytes
+        self.nbytes, self.serial = nbytes, next(serials)
         with checked(f"allocate {nbytes} bytes"):
             self.handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=_USAGE), None)
             destroy_with(self, vk.vkDestroyBuffer, device, self.handle)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+
 import vulkan as vk
 
 from convolt.backends.base import DeviceInfo, DeviceKind
@@ -14,6 +16,7 @@ from convolt.errors import DeviceError
 
 _BASELINE = vk.VK_MAKE_VERSION(1, 2, 0)
 _MATRICES = "VK_KHR_cooperative_matrix"
+_MORE_MATRICES = "VK_NV_cooperative_matrix2"
 _SUBGROUP_SIZES = "VK_EXT_subgroup_size_control"
 _BUDGET = "VK_EXT_memory_budget"
 _BUFFER_LIMIT = "VK_KHR_maintenance4"
@@ -23,12 +26,23 @@ _DOT_PRODUCTS = "VK_KHR_shader_integer_dot_product"
 _FLOAT8 = "VK_EXT_shader_float8"
 _STACKED_SHAPE = (8, 16, 16)  # Xe2's. The first Arc's 8x8x16 is left out, as ggml found it slower than none.
 _PORTABLE_SUBSET = "VK_KHR_portability_subset"  # must be enabled where it is offered
+_ENABLED = {_MATRICES, _MORE_MATRICES, _SUBGROUP_SIZES, _BUDGET, _STATISTICS, _PORTABLE_SUBSET}
 _ASSUMED_CORES = {"discrete": 32, "software": 4}  # and 8 for the other kinds
 _KINDS: dict[int, DeviceKind] = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated",
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "software",
 }
+
+
+class _MoreMatrixFeatures(ctypes.Structure):
+    """VkPhysicalDeviceCooperativeMatrix2FeaturesNV, which the package lacks."""
+
+    TYPE = 1000593000
+    _fields_ = (
+        *(("sType", ctypes.c_int), ("pNext", ctypes.c_void_p), ("earlier", ctypes.c_uint32 * 3)),
+        *(("cooperativeMatrixConversions", ctypes.c_uint32), ("later", ctypes.c_uint32 * 3)),
+    )
 
 
 def physical_devices() -> list[PhysicalDevice]:
@@ -63,7 +77,7 @@ class PhysicalDevice:
         mixed_dots = bool(dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
         traits = Traits(general.vendorID, core12.driverID, mixed_dots, _FLOAT8 in self._offered)
         if not (matrices_are_allowed() and traits.has_real_matrices):
-            self._offered.discard(_MATRICES)  # before any query of them, which has crashed some drivers
+            self._offered -= {_MATRICES, _MORE_MATRICES}  # before any query, which has crashed some drivers
 
         features = self._read_features()
         self.has_addresses = "addresses" in features
@@ -142,9 +156,7 @@ class PhysicalDevice:
         info = vk.VkDeviceCreateInfo(
             pNext=chain(*structs),
             pQueueCreateInfos=[queue],
-            ppEnabledExtensionNames=sorted(
-                self._offered & {_MATRICES, _SUBGROUP_SIZES, _BUDGET, _STATISTICS, _PORTABLE_SUBSET}
-            ),
+            ppEnabledExtensionNames=sorted(self._offered & _ENABLED),
         )
         return vk.vkCreateDevice(self.handle, info, None), family
 
@@ -172,6 +184,9 @@ class PhysicalDevice:
         if _STATISTICS in self._offered:
             structs.append(vk.VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR())
             switches["statistics"] = [(structs[-1], "pipelineExecutableInfo")]
+        if _MORE_MATRICES in self._offered:
+            structs.append(_MoreMatrixFeatures(_MoreMatrixFeatures.TYPE))
+            switches["matrix_conversions"] = [(structs[-1], "cooperativeMatrixConversions")]
         return structs, switches
 
     def _read_features(self) -> set[str]:

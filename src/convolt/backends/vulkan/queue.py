@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -28,19 +29,22 @@ from convolt.backends.vulkan.commands import (
     VulkanRecording,
 )
 from convolt.backends.vulkan.heaps import Heaps
-from convolt.backends.vulkan.memory import StagingBuffer, in_reach
+from convolt.backends.vulkan.memory import StagingBuffer, VulkanBuffer, in_reach
 from convolt.graph.memory import aligned
+from convolt.recent import Recent
 
 STAGING_BYTES = 16 * 2**20  # of each of the two buffers
 _COPY_BYTES = 2**30  # so that no driver has to count a region in more than 32 bits
 _FOREVER = 2**64 - 1
+_POLLED_SECONDS = 0.016
+_PREPARED_SUBMISSIONS = 16
 
 
 class _Submission:
-    """Command buffers as `vkQueueSubmit` takes them."""
+    """Command buffers as `vkQueueSubmit` takes them. It keeps only the `kept` ones alive."""
 
-    def __init__(self, batch: Sequence[CommandBuffer]) -> None:
-        self._batch = list(batch)
+    def __init__(self, batch: Sequence[CommandBuffer], kept: Sequence[CommandBuffer] = ()) -> None:
+        self.kept = list(kept)
         self._handles = vk.ffi.new("VkCommandBuffer[]", [commands.handle for commands in batch])
         self.info = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
         self.info.commandBufferCount, self.info.pCommandBuffers = len(batch), self._handles
@@ -65,13 +69,15 @@ class _Batch:
 class Queue:
     """Gathers as many commands into one submit as a staging buffer allows."""
 
-    def __init__(self, device: Handle, family: int, heaps: Heaps) -> None:
+    def __init__(self, device: Handle, family: int, heaps: Heaps, may_poll: bool) -> None:
         self._device = device
         self._family = family
         self._handle = vk.vkGetDeviceQueue(device, family, 0)
         self._filling, self._other = _Batch(device, heaps), _Batch(device, heaps)
         self._first = self._filling
         self._spare: list[CommandBuffer] = []
+        self._prepared: Recent[Hashable, _Submission] = Recent(_PREPARED_SUBMISSIONS)
+        self._may_poll = self._polls = may_poll
         self._lock = threading.Lock()
         self._before_host_reads = CommandBuffer(device, family)
         self._before_host_reads.begin()
@@ -83,6 +89,10 @@ class Queue:
             try:
                 self._filling.clear()  # of whatever an interrupted call left
                 self._other.clear()
+                if key := _resident_key(commands):
+                    self._start(self._prepare(key, commands), self._filling)
+                    self._wait(self._filling)
+                    return
                 first, last = _direct_copies(commands, Upload), _direct_copies(commands[::-1], Download)
                 for array, memory in first:
                     copy_in(array, memory)
@@ -128,7 +138,7 @@ class Queue:
         BEFORE_HOST_READS.record(after.handle)
         before.end()
         after.end()
-        submission = _Submission([*[before] * is_copied[before], *recordings, after])
+        submission = _Submission(whole := [*[before] * is_copied[before], *recordings, after], whole)
         staged_inputs, staged_outputs = staged[: len(inputs)], staged[len(inputs) :]
 
         def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
@@ -145,6 +155,20 @@ class Queue:
                     copy_out(memory, target)
 
         return run
+
+    def _prepare(self, key: Hashable, commands: Sequence[Command]) -> _Submission:
+        """Records the copies of a call that stays on the device, unless a recent call had the same."""
+        if key in self._prepared:
+            return self._prepared.use(key)
+        if len(self._prepared) == _PREPARED_SUBMISSIONS:
+            self._spare += self._prepared.pop(next(iter(self._prepared))).kept
+        for command in commands:
+            self._add(command)
+        self._end_copies()
+        batch = self._filling.commands
+        copies = [each for each in batch if not isinstance(each, VulkanRecording)]
+        submission = self._prepared[key] = _Submission(batch, copies)
+        return submission
 
     def _add(self, command: Command) -> None:
         match command:
@@ -227,7 +251,31 @@ class Queue:
         _check(vk.lib.vkQueueSubmit(self._handle, 1, submission.info, batch.fence[0]))
 
     def _wait(self, batch: _Batch) -> None:
-        _check(vk.lib.vkWaitForFences(self._device, 1, batch.fence, True, _FOREVER))
+        """Polls while submissions are brief. A thread that sleeps loses 0.3 ms to waking and cold caches."""
+        deadline, fence = time.perf_counter() + _POLLED_SECONDS, batch.fence[0]
+        status = vk.VK_NOT_READY
+        while self._polls and status == vk.VK_NOT_READY and time.perf_counter() < deadline:
+            status = vk.lib.vkGetFenceStatus(self._device, fence)
+        if status == vk.VK_NOT_READY:
+            status = vk.lib.vkWaitForFences(self._device, 1, batch.fence, True, _FOREVER)
+        self._polls = self._may_poll and time.perf_counter() < deadline
+        _check(status)
+
+
+def _resident_key(commands: Sequence[Command]) -> tuple[Hashable, ...]:
+    """Tells apart calls that stay on the device. It is empty for any other call."""
+    key: list[Hashable] = []
+    for command in commands:
+        if isinstance(command, VulkanRecording):
+            key.append(command.serial)
+        elif isinstance(command, DeviceCopy):
+            source, target = (cast(VulkanBuffer, place.buffer) for place in (command.source, command.target))
+            key.append(
+                (source.serial, command.source.offset, target.serial, command.target.offset, command.nbytes)
+            )
+        else:
+            return ()
+    return tuple(key)
 
 
 def _direct_copies(commands: Sequence[Command], kind: type) -> list[tuple[NDArray[Any], NDArray[np.uint8]]]:

@@ -14,10 +14,11 @@ from convolt.graph.definitions.elementwise import Copy
 from convolt.graph.definitions.matrix import MatMul, Softmax
 from convolt.graph.definitions.movement import Reshape
 from convolt.graph.node import Node, Shape
-from convolt.graph.patterns.matching import factor, operands
+from convolt.graph.patterns.matching import factor, operands, unscaled
 from convolt.graph.tensor import Tensor, node_of
 
 _MOST_MASKS = 2  # a position bias and a mask, as in shifted windows
+_LEAST_MULTIPLE = 1 / 64  # a smaller one may be what keeps the queries within f16
 
 
 class _Mask(NamedTuple):
@@ -40,7 +41,10 @@ def is_private_attention(product: Node, readers: dict[Node, int]) -> bool:
 def attention(product: Node) -> Node | None:
     if (scores := _scores(product)) is None:
         return None
-    query, key = map(Tensor, scores.chain[-1].inputs)
+    (query, key), scale = map(Tensor, scores.chain[-1].inputs), scores.scale
+    bare, multiple = unscaled(node_of(query))
+    if _LEAST_MULTIPLE <= multiple <= 1 and bare.dtype in FLOATS:  # as where the queries are scaled first
+        query, scale = Tensor(bare), scale * multiple
     value, batch = Tensor(product.inputs[1]).transpose(-1, -2), product.inputs[0].shape[:-2]
     # Shifted windows add their mask with the batch split into pictures and windows, so all is split so.
     split = max([batch, *(mask.batch for mask in scores.masks)], key=len)
@@ -54,7 +58,7 @@ def attention(product: Node) -> Node | None:
     masks = (
         [functools.reduce(operator.add, (Tensor(mask.node) for mask in scores.masks))] if scores.masks else []
     )
-    op, inputs = Attention(scores.scale), tuple(map(node_of, (query, key, value, *masks)))
+    op, inputs = Attention(scale), tuple(map(node_of, (query, key, value, *masks)))
     joined = Node(op, inputs, *op.infer(*inputs), lineage=product.lineage)
     return node_of(Tensor(joined).reshape(product.shape)) if regroups else joined
 

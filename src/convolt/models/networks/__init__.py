@@ -2,25 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Protocol, cast
 
 from convolt.models.model import Model, ModelTarget
-from convolt.models.networks import (
-    birefnet,
-    depth_anything,
-    gemma3,
-    mobile_sam,
-    ncnn_graph,
-    resnet,
-    rrdbnet,
-    sd_vae,
-    siglip,
-    srvgg,
-    taesd,
-    timm_resnet,
-    wan_vae,
-    whisper,
-)
 from convolt.models.weights import Weights
 
 
@@ -36,19 +22,12 @@ class Network(Protocol):
     def build(self, weights: Weights, target: ModelTarget) -> Model: ...
 
 
-NETWORKS: tuple[Network, ...] = (
-    resnet,
-    timm_resnet,
-    rrdbnet,
-    srvgg,
-    gemma3,
-    siglip,
-    whisper,
-    wan_vae,
-    sd_vae,
-    taesd,
-    depth_anything,
-    mobile_sam,
-    birefnet,
-    ncnn_graph,
+_MODULES = (
+    *("resnet", "timm_resnet", "rrdbnet", "srvgg", "gemma3", "siglip", "whisper", "wan_vae", "sd_vae"),
+    *("taesd", "depth_anything", "mobile_sam", "birefnet", "ncnn_graph"),
 )
+
+
+def networks() -> Iterator[Network]:
+    """Imports each network as it is reached, so that a start pays only for those that it asks."""
+    return (cast(Network, import_module(f"{__name__}.{name}")) for name in _MODULES)

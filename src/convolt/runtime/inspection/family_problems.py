@@ -22,6 +22,7 @@ class FamilyProblem(NamedTuple):
     arrays: Sequence[NDArray[np.float32]]
     precision: Precision = "f32"
     limit: float = 1e-7  # of the normalised mean squared error, as in the harness
+    way: str = ""  # how the names of the candidates end that use the family, if it only serves others
 
 
 def family_problems() -> dict[str, FamilyProblem]:
@@ -38,6 +39,10 @@ def family_problems() -> dict[str, FamilyProblem]:
     filters, bias, planes, matrix = values(32, 32, 3, 3), values(32), values(8, 1, 3, 3), values(40, 64)
     convolution = on(lambda x: ops.relu(ops.conv2d(x, filters, bias, padding=1)), (1, 32, 13, 11))
     depthwise = on(lambda x: ops.conv2d(x, planes, padding=1, groups=8), (1, 8, 40, 40))
+
+    def depthwise_of_halves(x: Tensor) -> Tensor:
+        return ops.conv2d(ops.cast(x, "f16").permute(0, 3, 1, 2), planes, padding=1, groups=8)
+
     product = on(ops.linear, (70, 64), (40, 64))
     attention = on(ops.scaled_dot_product_attention, *[(2, 70, 32)] * 3)
     picture = (1, 8, 13, 11)
@@ -51,6 +56,8 @@ def family_problems() -> dict[str, FamilyProblem]:
         "conv_gemm": convolution._replace(precision="f16"),
         "conv_halo": convolution._replace(precision="f16"),
         "conv_depthwise": depthwise,
+        "conv_depthwise_halo": on(depthwise_of_halves, (1, 40, 40, 8)),
+        "winograd": convolution._replace(way="by Winograd"),
         "conv_planes": depthwise,
         "matmul_vector": product,
         "matmul_tiled": product,

@@ -16,6 +16,7 @@ from convolt.backends.gpu.device import GpuDevice
 from convolt.backends.gpu.disk_cache import DiskCache
 from convolt.backends.gpu.host import Host
 from convolt.backends.gpu.library import library
+from convolt.backends.gpu.selectors.choosing import Choice
 from convolt.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from convolt.formats.dtypes import F32
 from convolt.graph.trace import TensorType, trace
@@ -88,9 +89,24 @@ def _placed(device: GpuDevice, family: str, problem: FamilyProblem) -> Placement
         each for each in library() if each.family == family or not each.family.startswith(rivals)
     ]
     try:
+        if problem.way:
+            device = taking_way(device, problem.way, lambda observed: _place(problem, observed))
         return _place(problem, device)
     except UnsupportedError:
         return None
+
+
+def taking_way(device: GpuDevice, way: str, plan: Callable[[GpuDevice], object]) -> GpuDevice:
+    """Returns a device that runs the layers of `plan` by the best candidate whose name ends in `way`."""
+    forced, choices = GpuDevice(device.host, device.kernels, device.capabilities), list[Choice]()
+    forced.observer = choices.append
+    plan(forced)
+    offered = (
+        (choice.key, each) for choice in choices for each in choice.candidates if each.name.endswith(way)
+    )
+    forced.winners = {key: each.name for key, each in sorted(offered, key=lambda pair: -pair[1].cycles)}
+    forced.observer = None
+    return forced
 
 
 def _place(problem: FamilyProblem, device: Device) -> Placement:

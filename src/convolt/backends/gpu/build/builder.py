@@ -42,7 +42,7 @@ def compile_variant(variant: Variant) -> Built:
     spirv = expand_logical_copies(compile_kernel(variant.source, variant.parameters, "spirv"))
     entry = Module(spirv).describe()
     outputs = {"spv": spirv}
-    if entry["matrix_size"] in (0, METAL_MATRIX_SIZE):
+    if entry["matrix_size"] in (0, METAL_MATRIX_SIZE) and "matrix_conversions" not in entry["features"]:
         source = compile_kernel(variant.source, variant.parameters, "metal")
         outputs["metal"] = _EXPONENTIAL.sub(rb"fast::\g<0>", source)
     entry |= {

@@ -25,6 +25,7 @@ _FEATURES: dict[int, tuple[str, ...]] = {
     4434: ("storage16",),
     5345: ("memory_model",),
     5346: ("memory_model",),
+    5431: ("matrix_conversions",),
     6022: ("matrices",),
 }
 

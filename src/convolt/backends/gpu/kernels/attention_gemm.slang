@@ -7,10 +7,16 @@
 // where some weight would get near f16's limit. So most steps treat each product alike, and do it in the fragments.
 // One that moves the references, or has a mask or the end of the keys, must know a product's row and column: its
 // products go to shared memory, where SHARERS threads take each query.
-// Variants are named by matrix size and warps x queries of a warp.
+//
+// Where a device can turn sums into an operand, KEPT variants keep the weights in registers. They stage two steps of the keys and
+// values, so that a step has one barrier. Variants are named by matrix size and warps x queries of a warp.
 //! variant m16_4x32: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80
 //! variant m16_4x16: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128
+//! variant m16_4x16_wide: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=160
 //! variant m8_8x8: MATRIX=8 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=4 HEAD=128
+//! variant m16_4x32_kept: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 KEPT=1
+//! variant m16_4x16_kept: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 KEPT=1
+//! variant m8_8x8_kept: MATRIX=8 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=4 HEAD=72 KEPT=1
 import grid;
 import heads;
 import matrix_tile;
@@ -34,20 +40,28 @@ static const float LOG2_E = 1.44269504;
 static const int SCORE_PITCH = KEYS / 4 + 1;
 static const int PITCH = HEAD_OCTETS + 1;
 static const int FIRST_KEY = QUERIES * SCORE_PITCH;
-static const int FIRST_VALUE = FIRST_KEY + KEYS * PITCH;
-export static const int SHARED_OCTETS = FIRST_VALUE + KEYS * PITCH + 1;  // the last fragment may overhang its row
+#ifdef KEPT
+static const int BUFFERS = 2;
+#else
+static const int BUFFERS = 1;
+#endif
+static const int FIRST_VALUE = FIRST_KEY + BUFFERS * KEYS * PITCH;
+export static const int SHARED_OCTETS = FIRST_VALUE + BUFFERS * KEYS * PITCH + 1;  // the last fragment may overhang its row
 
 groupshared float perThread[THREADS];
-groupshared int overflowingStep[4];  // as found in fragments, and in shared memory; Metal wants 16 bytes
+groupshared int overflowingStep[4];  // as found in fragments at even and odd steps, and in shared memory; Metal wants 16 bytes
 
 // Software drivers, whose matrices are 8x8, take long to compile each product.
-#if MATRIX == 8
+#if MATRIX == 8 && !defined(KEPT)
 #define ACROSS_KEYS [loop]
 #else
 #define ACROSS_KEYS [ForceUnroll]
 #endif
 
 int wholeFragments(int octets) { return ceilDiv(octets, FRAGMENT_OCTETS) * FRAGMENT_OCTETS; }
+
+// From the first key, or value, to that of a step.
+int bufferOf(int step) { return remainder(step, BUFFERS) * KEYS * PITCH; }
 
 bool weighsFragments() { return MASKED == 0 && reachesElements(); }
 
@@ -72,10 +86,10 @@ struct Staged<let IS_KEY : bool>
         }
     }
 
-    void store(int thread)
+    void store(int thread, int step)
     {
         int2 slot = rowAndOctet(thread, LOADERS);
-        int first = (IS_KEY ? FIRST_KEY : FIRST_VALUE) + slot.x * PITCH + slot.y;
+        int first = (IS_KEY ? FIRST_KEY : FIRST_VALUE) + bufferOf(step) + slot.x * PITCH + slot.y;
         [ForceUnroll] for (int i = 0; i < LOADS; i++)
             if ((i + 1) * LOADERS <= octets() || (i * LOADERS < octets() && slot.y + i * LOADERS < octets()))
                 tiles[first + i * LOADERS] = raw[i].halves(IS_KEY ? KEY_FORMAT : VALUE_FORMAT);
@@ -89,6 +103,9 @@ struct Warp
     Sums sums[FRAGMENTS_M][MAX_FRAGMENTS + 1];
     Sums offsets[FRAGMENTS_M];  // minus the references, to base 2
     int index;
+#ifdef KEPT
+    Left weights[FRAGMENTS_N][FRAGMENTS_M];
+#endif
 
     property bool ownsSums { get { return LANES == 32 || index < WARPS; } }
 
@@ -131,60 +148,78 @@ struct Warp
     }
 
     [ForceInline]
-    void multiplyKeys(int j, out Sums products[FRAGMENTS_M])
+    void multiplyKeys(int step, int j, out Sums products[FRAGMENTS_M])
     {
         [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++) products[i] = Sums(0.0);
         [ForceUnroll] for (int d = 0; d < MAX_FRAGMENTS; d++)
             if (d * FRAGMENT_OCTETS < KEY_OCTETS)
             {
-                Right keys = loadRight(FIRST_KEY + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
+                Right keys = loadRight(FIRST_KEY + bufferOf(step) + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
                 [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
                     products[i] = multiplyAdd(queries[i][d], keys, products[i]);
             }
     }
 
     [ForceInline]
-    void storeProducts()
+    void storeProducts(int step)
     {
         if (!ownsSums) return;
         ACROSS_KEYS for (int j = 0; j < FRAGMENTS_N; j++)
         {
             Sums products[FRAGMENTS_M];
-            multiplyKeys(j, products);
+            multiplyKeys(step, j, products);
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
                 storeSums(products[i], firstRow(i) * SCORE_PITCH + j * MATRIX / 4, SCORE_PITCH);
         }
     }
 
-    // Returns the highest of this thread's exponents, to base 2.
-    [ForceInline]
-    float storeWeights()
+    // Turns a step's products into weights, and returns the highest of this thread's exponents, to base 2.
+    [mutating] [ForceInline]
+    float weigh(int step)
     {
         float highest = 0;
         if (ownsSums) ACROSS_KEYS for (int j = 0; j < FRAGMENTS_N; j++)
         {
             Sums products[FRAGMENTS_M];
-            multiplyKeys(j, products);
+            multiplyKeys(step, j, products);
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
-                highest = max(highest, storePowers(products[i], LOG2_E * args.scale, offsets[i], weightsAt(i, j), SCORE_PITCH));
+            {
+                highest = max(highest, raise(products[i], LOG2_E * args.scale, offsets[i]));
+#ifdef KEPT
+                weights[j][i] = asLeft(products[i]);
+#else
+                storeHalves(products[i], weightsAt(i, j), SCORE_PITCH);
+#endif
+            }
         }
         return highest;
     }
 
+    // Loads the weights that the sharers made.
+    [ForceInline]
+    void loadWeights(int j, out Left loaded[FRAGMENTS_M])
+    {
+        [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++) loaded[i] = loadLeft(ownsSums ? weightsAt(i, j) : 0, SCORE_PITCH);
+    }
+
     [mutating] [ForceInline]
-    void addValues()
+    void addValues(int step)
     {
         if (!ownsSums) return;
         ACROSS_KEYS for (int j = 0; j < FRAGMENTS_N; j++)
         {
-            Left weights[FRAGMENTS_M];
-            [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++) weights[i] = loadLeft(weightsAt(i, j), SCORE_PITCH);
+            Left own[FRAGMENTS_M];
+#ifdef KEPT
+            own = weights[j];
+#else
+            loadWeights(j, own);
+#endif
             [ForceUnroll] for (int d = 0; d <= MAX_FRAGMENTS; d++)
                 if (d * FRAGMENT_OCTETS <= VALUE_OCTETS)
                 {
-                    Right values = loadRightAcross(FIRST_VALUE + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
+                    Right values = loadRightAcross(FIRST_VALUE + bufferOf(step) + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
                     [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
-                        sums[i][d] = multiplyAdd(weights[i], values, sums[i][d]);
+                        sums[i][d] = multiplyAdd(own[i], values, sums[i][d]);
                 }
         }
     }
@@ -265,7 +300,7 @@ struct Sharer
         int firstKey = step * KEYS + column;
         RawRowOctet masks[OWN];
         [ForceUnroll] for (int i = 0; i < OWN; i++) masks[i] = args.fetchMask(at, row, firstKey + i * 8);
-        warp.storeProducts();
+        warp.storeProducts(step);
         GroupMemoryBarrierWithGroupSync();
         Octet scores[OWN];
         float peak = reference;
@@ -274,13 +309,73 @@ struct Sharer
             scores[i] = args.scores(sharedOctet(place + i * 2), masks[i], firstKey + i * 8);
             peak = max(peak, highest(scores[i]));
         }
-        if (peak - reference > HEADROOM) overflowingStep[1] = step;
+        if (peak - reference > HEADROOM) overflowingStep[2] = step;
         storeWeights(scores);
         GroupMemoryBarrierWithGroupSync();
-        if (overflowingStep[1] != step) return;
+        if (overflowingStep[2] != step) return;
         moveReference(warp, peak, step > 0);
         storeWeights(scores);
     }
+}
+
+// The keys of one step and the values of the step before, on their way into shared memory.
+struct Tokens
+{
+    Staged<true> keys;
+    Staged<false> values;
+
+    // Stores this step's values and the next one's keys, and starts to load those that follow.
+    [mutating] [ForceInline]
+    void advance(int4 at, int thread, int step, int steps)
+    {
+        keys.store(thread, step + 1);
+        values.store(thread, step);
+        keys.fetch(at, thread, stepAfter(step + 1, steps));
+        values.fetch(at, thread, stepAfter(step, steps));
+    }
+}
+
+// No branch in an inner loop touches the sums: a compiler would keep two sets of them, and copy at every step.
+[ForceInline]
+void attend(inout Warp warp, Tokens tokens, int4 at, int thread, int steps)
+{
+    Sharer sharer = { thread, LOWEST };
+    int step = 0, wholeSteps = weighsFragments() ? quotient(args.keys, KEYS) : 0;
+#ifdef KEPT
+    bool hasAdvanced = false;
+    [loop] while (step < steps)
+    {
+        if (!hasAdvanced) tokens.advance(at, thread, step, steps);
+        sharer.weigh(warp, at, step);
+        GroupMemoryBarrierWithGroupSync();
+        [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++) warp.loadWeights(j, warp.weights[j]);
+        [loop] while (true)
+        {
+            warp.addValues(step);
+            hasAdvanced = ++step < wholeSteps;
+            if (!hasAdvanced) break;
+            if (warp.weigh(step) > LOG2_E * HEADROOM) overflowingStep[step & 1] = step;
+            tokens.advance(at, thread, step, steps);
+            GroupMemoryBarrierWithGroupSync();
+            if (overflowingStep[step & 1] == step) break;
+        }
+    }
+#else
+    [loop] while (step < steps)
+    {
+        sharer.weigh(warp, at, step);
+        [loop] while (true)
+        {
+            tokens.advance(at, thread, step, steps);  // no warp reads keys or values here
+            GroupMemoryBarrierWithGroupSync();
+            warp.addValues(step);  // no barrier follows, as a warp overwrites only the weights that it has just loaded
+            if (++step >= wholeSteps) break;
+            if (warp.weigh(step) > LOG2_E * HEADROOM) overflowingStep[0] = step;
+            GroupMemoryBarrierWithGroupSync();
+            if (overflowingStep[0] == step) break;
+        }
+    }
+#endif
 }
 
 [numthreads(THREADS, 1, 1)]
@@ -290,11 +385,10 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     if (!args.locate(groupIndex(group), QUERIES, at)) return;
     int thread = int(threadId), steps = ceilDiv(args.keys, KEYS);
 
-    Staged<true> keys;
-    Staged<false> values;
-    keys.fetch(at, thread, 0);
-    values.fetch(at, thread, 0);
-    [ForceUnroll] for (int i = 0; i < QUERIES * HEAD_OCTETS / THREADS; i++)
+    Tokens tokens;
+    tokens.keys.fetch(at, thread, 0);
+    tokens.values.fetch(at, thread, 0);
+    [ForceUnroll] for (int i = 0; i < (QUERIES * HEAD_OCTETS + THREADS - 1) / THREADS; i++)
     {
         int index = thread + i * THREADS, octets = wholeFragments(KEY_OCTETS);
         int2 query = int2(quotient(index, octets), remainder(index, octets));
@@ -309,34 +403,17 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     Warp warp;
     warp.begin(thread);
     GroupMemoryBarrierWithGroupSync();
-    if (thread < KEYS) tiles[FIRST_VALUE + thread * PITCH + VALUE_OCTETS] = packHalves(1, 1);
-    if (thread < KEYS && KEY_OCTETS < wholeFragments(KEY_OCTETS)) tiles[FIRST_KEY + thread * PITCH + KEY_OCTETS] = 0;
-    keys.store(thread);
-    keys.fetch(at, thread, stepAfter(0, steps));
-    GroupMemoryBarrierWithGroupSync();
-
-    // No branch in the inner loop touches the sums: a compiler would keep two sets of them, and copy at every step.
-    Sharer sharer = { thread, LOWEST };
-    int step = 0, wholeSteps = weighsFragments() ? quotient(args.keys, KEYS) : 0;
-    [loop] while (step < steps)
+    if (thread < BUFFERS * KEYS)
     {
-        sharer.weigh(warp, at, step);
-        [loop] while (true)
-        {
-            // No warp reads keys or values here: the next keys and this step's values come in.
-            keys.store(thread);
-            values.store(thread);
-            keys.fetch(at, thread, stepAfter(step + 1, steps));
-            values.fetch(at, thread, stepAfter(step, steps));
-            GroupMemoryBarrierWithGroupSync();
-            warp.addValues();  // no barrier follows, as a warp overwrites only the weights that it has just loaded
-            if (++step >= wholeSteps) break;
-            if (warp.storeWeights() > LOG2_E * HEADROOM) overflowingStep[0] = step;
-            GroupMemoryBarrierWithGroupSync();
-            if (overflowingStep[0] == step) break;
-        }
+        tiles[FIRST_VALUE + thread * PITCH + VALUE_OCTETS] = packHalves(1, 1);
+        if (KEY_OCTETS < wholeFragments(KEY_OCTETS)) tiles[FIRST_KEY + thread * PITCH + KEY_OCTETS] = 0;
     }
+    tokens.keys.store(thread, 0);
+    tokens.keys.fetch(at, thread, stepAfter(0, steps));
+    GroupMemoryBarrierWithGroupSync();
+    attend(warp, tokens, at, thread, steps);
 
+    Sharer sharer = { thread, 0.0 };
     // The last pass has the sums of the weights, so it comes first.
     float mass = 0;
     [loop] for (int pass = passes() - 1; pass >= 0; pass--)

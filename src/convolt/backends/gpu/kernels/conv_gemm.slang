@@ -2,13 +2,17 @@
 //
 // Each step stages DEPTH columns of the unfolded input, gathered straight from the tensor: see streamed_product.slang.
 // Weights: fragments, [group][slice][output]. Variants are named by matrix size and pixels x channels.
-//! variant m16_64x256: MATRIX=16 WARPS_M=1 WARPS_N=8 FRAGMENTS_M=4 FRAGMENTS_N=2 DEPTH=64 AHEAD=3
+// A short one has few registers and short steps, for short sums, where finishing a tile takes as long as making it.
+//! variant m16_64x256: MATRIX=16 WARPS_M=1 WARPS_N=8 FRAGMENTS_M=4 FRAGMENTS_N=2 DEPTH=64 AHEAD=1
 //! variant m16_64x192: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=3 DEPTH=64 AHEAD=3
 //! variant m16_64x128: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=2 DEPTH=64 AHEAD=3
 //! variant m16_64x64: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=1 DEPTH=64 AHEAD=3
 //! variant m16_64x32: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=2 FRAGMENTS_N=1 DEPTH=64 AHEAD=3
 //! variant m16_32x128: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=2 FRAGMENTS_N=2 DEPTH=128 AHEAD=7
 //! variant m16_32x64: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=2 FRAGMENTS_N=1 DEPTH=128 AHEAD=7
+//! variant m16_64x128_short: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=2 DEPTH=32 AHEAD=1
+//! variant m16_128x128: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=8 FRAGMENTS_N=2 DEPTH=64 AHEAD=3
+//! variant m16_64x96: MATRIX=16 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=2 FRAGMENTS_N=3 DEPTH=32 AHEAD=1
 //! variant m8_64x64: MATRIX=8 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=4 FRAGMENTS_N=4 DEPTH=16 AHEAD=1
 //! variant m8_32x32: MATRIX=8 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=2 FRAGMENTS_N=2 DEPTH=32 AHEAD=1
 //! variant s16_64x64: MATRIX=16 STACKED=1 WARPS_M=2 WARPS_N=4 FRAGMENTS_M=2 FRAGMENTS_N=1 DEPTH=32 AHEAD=1
@@ -75,9 +79,11 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     int steps = ceilDiv(PatchRow.octets(), OCTETS);
 
     MatrixTile tile = MatrixTile(int(thread));
+    uint prefetched = tile.prefetch(args.result, PixelRun(work));
     UnfoldedRows input;
     input.begin(work, int(thread));
     uint4* weights = args.weights + work.group * steps * work.paddedOutputs * OCTETS;
     multiplyStreamed(tile, input, WeightStream(weights, work.channel, work.paddedOutputs, tile), steps);
+    args.result.await(prefetched);
     tile.write(args.result, PixelRun(work));
 }

@@ -136,6 +136,7 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     int steps = TAPS_D * slices();
 
     MatrixTile tile = MatrixTile(int(thread));
+    uint prefetched = tile.prefetch(args.result, PixelBlock(work, corner));
     Patch patch;
     patch.begin(work, corner, int(thread));
     patch.fetch(0);
@@ -157,5 +158,6 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
         present = PATCH_OCTETS - present;
         if (steps > 1) patch.stage(present);
     }
+    args.result.await(prefetched);
     tile.write(args.result, PixelBlock(work, corner));
 }

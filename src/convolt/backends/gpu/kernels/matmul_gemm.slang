@@ -14,7 +14,7 @@ import grid;
 import matrix_tile;
 import operand;
 import product;
-import rows;
+import staged_rows;
 
 ConstantBuffer<Product> args;
 
@@ -24,12 +24,6 @@ export static const int SHARED_OCTETS = (TILE_M + TILE_N) * PITCH;
 
 // Octets multiplied without a loop. Software drivers, whose matrices are 8x8, take long to compile each product.
 static const int UNROLLED = MATRIX == 8 ? 1 : OCTETS;
-
-void stage<let HEIGHT : int>(RowLoader<HEIGHT, OCTETS, THREADS> loader, int firstRow, int format)
-{
-    [ForceUnroll] for (int i = 0; i < loader.LOADS; i++)
-        tiles[(firstRow + loader.slot(i).x) * PITCH + loader.slot(i).y] = loader.loaded[i].halves(format);
-}
 
 struct Place : ITilePlace
 {
@@ -52,8 +46,8 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     [loop] for (int step = 0; step < steps; step++)
     {
         GroupMemoryBarrierWithGroupSync();
-        stage(loader.input, 0, INPUT_FORMAT);
-        stage(loader.weights, TILE_M, WEIGHT_FORMAT);
+        stageRows(loader.input, 0, PITCH, INPUT_FORMAT);
+        stageRows(loader.weights, TILE_M * PITCH, PITCH, WEIGHT_FORMAT);
         GroupMemoryBarrierWithGroupSync();
 #if SHARES == 1
         loader.fetch(args, step + 1);

@@ -1,5 +1,6 @@
-// A matrix product on matrix units with constant weights, which are packed once and streamed: see weight_stream.slang.
-// The input is read where it lies, in any type and with any strides. Variants are named by matrix size and rows x columns.
+// A matrix product on matrix units with one matrix of weights, which is packed and then streamed: see weight_stream.slang.
+// The input is read where it lies, in any type and with any strides. Variants are named by matrix size and rows x columns,
+// and a short one is as in conv_gemm.slang.
 //! variant m16_64x256: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=4 DEPTH=64 AHEAD=3
 //! variant m16_96x192: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=6 FRAGMENTS_N=3 DEPTH=64 AHEAD=3
 //! variant m16_64x192: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=3 DEPTH=64 AHEAD=3
@@ -7,6 +8,7 @@
 //! variant m16_64x64: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=1 DEPTH=64 AHEAD=3
 //! variant m16_32x128: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=2 FRAGMENTS_N=2 DEPTH=128 AHEAD=7
 //! variant m16_32x64: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=2 FRAGMENTS_N=1 DEPTH=128 AHEAD=7
+//! variant m16_64x128_short: MATRIX=16 WARPS_M=1 WARPS_N=4 FRAGMENTS_M=4 FRAGMENTS_N=2 DEPTH=32 AHEAD=1
 //! variant m8_64x64: MATRIX=8 WARPS_M=2 WARPS_N=2 FRAGMENTS_M=4 FRAGMENTS_N=4 DEPTH=16 AHEAD=1
 //! variant s16_64x64: MATRIX=16 STACKED=1 WARPS_M=4 WARPS_N=4 FRAGMENTS_M=1 FRAGMENTS_N=1 DEPTH=64 AHEAD=1
 import epilogue;
@@ -14,6 +16,7 @@ import grid;
 import matrix_tile;
 import operand;
 import product;
+import staged_rows;
 import streamed_product;
 import weight_stream;
 
@@ -27,11 +30,7 @@ struct Input : IStagedRows
 
     [mutating] [ForceInline] void fetch(int step) { loader.fetch(args.input, step, INPUT_FORMAT); }
 
-    [ForceInline] void stage(int first)
-    {
-        [ForceUnroll] for (int i = 0; i < loader.LOADS; i++)
-            tiles[first + loader.slot(i).x * PITCH + loader.slot(i).y] = loader.loaded[i].halves(INPUT_FORMAT);
-    }
+    [ForceInline] void stage(int first) { stageRows(loader, first, PITCH, INPUT_FORMAT); }
 }
 
 struct Place : ITilePlace

@@ -1,4 +1,4 @@
-// Lays a convolution's weights out as its kernel reads them: [group][chunk][padded output][pitch], zero-padded.
+// Lays a convolution's weights out as its kernel reads them: [group][chunk][padded output][length], zero-padded.
 //
 // A chunk is `length` columns of the weight matrix. Columns run over the filter's depth, slices of input channels,
 // the taps of a plane, and the channels of a slice. A thread packs two neighbouring elements.
@@ -11,7 +11,7 @@ import operand;
 struct Arguments
 {
     Operand weights;  // positions are (output, depth, row, column); channels are inputs
-    Divisor pitch;
+    Divisor length;
     Divisor paddedOutputs;
     Divisor chunks;
     Divisor slice;
@@ -20,7 +20,6 @@ struct Arguments
     Divisor slices;
     uint* packed;
     int pairs;
-    int length;
     int depth;
     int inputs;
     int outputs;
@@ -33,14 +32,14 @@ static const int THREADS = 128;
 
 float element(int index)
 {
-    int within = args.pitch.take(index);
+    int within = args.length.take(index);
     int output = args.paddedOutputs.take(index);
-    int column = args.chunks.take(index) * args.length + within;
+    int column = args.chunks.take(index) * args.length.value + within;
     int input = args.slice.take(column);
     int x = args.columns.take(column);
     int y = args.rows.take(column);
     input += args.slices.take(column) * args.slice.value;
-    if (within >= args.length || output >= args.outputs || input >= args.inputs || column >= args.depth) return 0;
+    if (output >= args.outputs || input >= args.inputs || column >= args.depth) return 0;
     int offset = args.origin + index * args.groupStride + args.weights.offset(int4(output, column, y, x), input, INPUT_FORMAT);
     return args.weights.element(offset, INPUT_FORMAT);
 }

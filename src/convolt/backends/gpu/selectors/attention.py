@@ -33,7 +33,9 @@ _SHARED_BYTES_A_SCORE = 12  # stored and read in f32, then in f16
 @selectors.register(Attention)
 def select_attention(step: Step[Attention], target: KernelTarget) -> list[GpuLaunch]:
     query, key, value, *masks = step.inputs
-    fuses = max(key.shape[-1], value.shape[-1]) <= _MAX_HEAD
+    fitting = (each for each in target.usable("attention_gemm") if fits_registers(each, target.capabilities))
+    largest = max([_MAX_HEAD, *(each.parameters["HEAD"] for each in fitting)])
+    fuses = max(key.shape[-1], value.shape[-1]) <= largest
     # Keys and values are read again for every tile of queries, so their rows must be quick to load.
     key, launches = _with_dense_rows(key, target)
     value, more = _with_dense_rows(value if fuses else _transposed(value), target)
@@ -93,15 +95,16 @@ def _launches(
 
 def _cycles(kernel: Kernel, views: Sequence[View], target: KernelTarget) -> float:
     """Estimates the fused kernel's cycles from what it does, at the rates fitted to the convolutions."""
-    _, query, key, value, *_ = views
+    _, query, key, value, *masks = views
     tile, warps = cost.MatrixTile.of(kernel), kernel.threads // 32
     key_size, value_size = (round_up(view.shape[-1], kernel.matrix_size) for view in (key, value))
     scores, staged = tile.rows * tile.columns, 2 * tile.columns * (key_size + value_size)
     registers = tile.rows * (key_size // 2 + value_size) + scores + staged // 4
     registers += kernel.threads * cost.SPARE_REGISTERS
-    shared = scores * _SHARED_BYTES_A_SCORE + staged * (1 + warps)
+    through_shared = 0 if kernel.parameters.get("KEPT") and not masks else scores
+    shared = through_shared * _SHARED_BYTES_A_SCORE + staged * (1 + warps)
     busy = scores * (key_size + value_size) / cost.MATRIX_PRODUCTS + shared / cost.SHARED_BYTES
-    turns = cost.Phase(ceil_div(key.shape[-2], tile.columns), busy, staged)
+    turns = cost.Phase(ceil_div(key.shape[-2], tile.columns), busy, staged, cost.MEMORY_LATENCY)
     workgroups = math.prod(query.shape[:-2]) * ceil_div(query.shape[-2], tile.rows)
     return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, turns)
 

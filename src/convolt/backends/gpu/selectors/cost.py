@@ -17,25 +17,32 @@ from convolt.formats.dtypes import F16
 from convolt.graph.view import View
 
 LAUNCH = 3400  # a dependent dispatch that does nothing
-MEMORY_LATENCY = 430
+MEMORY_LATENCY = 310
 SPARE_REGISTERS = 54  # a thread's, besides its sums and the operands that it has in flight
 
 # What a core does in a cycle.
-MATRIX_PRODUCTS = 1100
-STREAMED_PRODUCTS = 1380  # with no staging of weights between them
+MATRIX_PRODUCTS = 1400
+STREAMED_PRODUCTS = 2000  # with no staging of weights between them
 SCALAR_PRODUCTS = 138
-SHARED_BYTES = 115
-MEMORY_BYTES = 19  # when all cores load at once
+SHARED_BYTES = 120
+MEMORY_BYTES = 30  # when all cores load at once
 CONVERTED_BYTES = 9  # likewise, from one layout to another
-GATHERED_ELEMENTS = 20
-NARROWED_ELEMENTS = 30
-SPILLED_REGISTERS = 16
-FINISHED_SUMS = 8
+GATHERED_ELEMENTS = 32
+NARROWED_ELEMENTS = 19
+SPILLED_REGISTERS = 20
+FINISHED_SUMS = 5.3
+STAGED_PRODUCTS = 90  # of a depthwise filter, from shared memory
+
+# Waits that only other workgroups can hide.
+FINISHING_LATENCY = 96  # for each octet that a thread finishes
+BARRIER_LATENCY = 76  # for each step's input
+WEIGHT_LATENCY = 430  # for each turn of the queue of weights
+COLUMN_LATENCY = 340  # for each tap of a depthwise filter's column
+STALLED_SHARE = 0.15  # of a step, for a warp that has a matrix unit to itself
 
 _REGISTERS = 65536
 _THREAD_REGISTERS = 256
 _MATRIX_UNITS = 4
-_BARRIER_WAITS = 1 / 3  # of the memory's latency, for each step's input
 _SHARED_MEMORY = 100 * 1024
 _MOST_RESIDENT = 16
 
@@ -46,7 +53,7 @@ class Phase(NamedTuple):
     repeats: float
     busy: float  # cycles of the core's units
     memory_bytes: float
-    latency: float = MEMORY_LATENCY
+    latency: float
 
 
 class MatrixTile(NamedTuple):
@@ -112,7 +119,9 @@ def streamed(
     fragment_bytes = warps * (step.lefts + slices * tile.fragments_n) * 2 * edge**2
     busy = tile.rows * tile.columns * step.depth / STREAMED_PRODUCTS + step.unpacking
     busy += (4 * step.inputs + fragment_bytes) / SHARED_BYTES + spilled / SPILLED_REGISTERS
-    latency = MEMORY_LATENCY * (_BARRIER_WAITS + slices / ahead)
+    latency = (
+        BARRIER_LATENCY + WEIGHT_LATENCY * slices / (ahead + 1) + busy * STALLED_SHARE * _MATRIX_UNITS / warps
+    )
     # Small workgroups leave some of a core's matrix units idle, unless they come in whole teams.
     team = ceil_div(_MATRIX_UNITS, warps)
     phases = Phase(steps, busy, step.input_bytes, latency), epilogue
@@ -148,6 +157,7 @@ def scalar_step(kernel: Kernel, rows: int, columns: int, depth: int) -> float:
     return rows * columns * depth / SCALAR_PRODUCTS + (2 * staged + loaded) / SHARED_BYTES
 
 
-def storing(output: View, sums: int, stored: int) -> Phase:
+def storing(kernel: Kernel, output: View, sums: int, stored: int) -> Phase:
     """Describes the phase that finishes a tile of `sums`, of which `stored` lie inside the result."""
-    return Phase(1, sums / FINISHED_SUMS, stored * output.dtype.block_bytes, latency=0)
+    latency = FINISHING_LATENCY * sums / (8 * kernel.threads)
+    return Phase(1, sums / FINISHED_SUMS, stored * output.dtype.block_bytes, latency)

@@ -20,7 +20,7 @@ from convolt.backends.gpu.selectors.operands import (
     result,
     with_views,
 )
-from convolt.backends.gpu.selectors.packing import pack_fragments
+from convolt.backends.gpu.selectors.packing import order_fragments, pack_fragments
 from convolt.backends.gpu.selectors.registers import fits_registers
 from convolt.backends.gpu.selectors.rows import as_channels, merge_positions, pieces, row_format, rows
 from convolt.formats.dtypes import F16, F32
@@ -33,6 +33,7 @@ FAMILIES = ("matmul_vector", "matmul_tiled", "matmul_gemm", "matmul_streamed")
 
 _BAND_TILES = 16  # about the square root of the tiles that a large GPU has in flight
 _DECODED_ELEMENTS = 24  # a cycle
+_MOST_REPACKED_BYTES = 2**28  # of scratch memory
 
 
 @dataclass(frozen=True)
@@ -84,14 +85,17 @@ def _streams(kernel: Kernel) -> bool:
     return kernel.family == "matmul_streamed"
 
 
-def _is_worth_packing(weight: View) -> bool:
-    """Says whether to pack a weight, which pays only for one constant matrix.
+def _is_packed_once(weight: View) -> bool:
+    """Quantised weights are packed anew at each call, as they would be several times as large."""
+    return weight.is_constant and not weight.dtype.is_blocked
 
-    Packing would make quantised weights several times as large.
-    """
+
+def _can_pack(weight: View, target: KernelTarget) -> bool:
     batch = zip(weight.shape[:-2], weight.strides[:-2], strict=True)
     is_one_matrix = all(length == 1 or not stride for length, stride in batch)
-    return weight.is_constant and weight.size > 0 and is_one_matrix and not weight.dtype.is_blocked
+    room = min(_MOST_REPACKED_BYTES, target.capabilities.max_buffer_bytes // 2)
+    fits = _is_packed_once(weight) or F16.nbytes(math.prod(weight.shape[-2:])) <= room
+    return weight.size > 0 and is_one_matrix and fits
 
 
 def _candidate(
@@ -128,7 +132,7 @@ def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator
     if target.narrows_weights and step.inputs[1].is_constant:
         weights = weights[-1:]
     if _streams(kernel):
-        weights = weights[:1] if _is_worth_packing(step.inputs[1]) else []
+        weights = weights[:1] if _can_pack(step.inputs[1], target) else []
     for input_cycles, x in forms(step.inputs[0]):
         for weight_cycles, weight in weights:
             yield input_cycles + weight_cycles, replace(step, inputs=(x, weight))
@@ -159,15 +163,17 @@ def _launches(product: Product, kernel: Kernel, target: KernelTarget) -> Iterato
             "octets": ceil_div(x.shape[-1], OCTET),
             "workgroups": workgroups,
         }
-        formats = {"INPUT_FORMAT": row_format(x), "WEIGHT_FORMAT": row_format(weights)}
+        formats = {"INPUT_FORMAT": row_format(x), "WEIGHT_FORMAT": 0 if packs else row_format(weights)}
         yield launch(kernel, workgroups, finish.constants | formats, arguments, written)
 
 
 def _packs(weights: View, kernel: Kernel, target: KernelTarget) -> list[GpuLaunch]:
-    """Returns the launches that pack a matrix of weights, as for a convolution with one tap."""
+    """Returns the launches that pack a matrix of weights. The last one writes the fragments."""
     matrix = replace(weights, shape=weights.shape[-2:], strides=weights.strides[-2:])
-    filters = matrix.unsqueezed(0).unsqueezed(3, 3)
-    return pack_fragments(target, filters, kernel, weights.shape[-1], kernel.parameters["DEPTH"])
+    depth = kernel.parameters["DEPTH"]
+    if _is_packed_once(weights):
+        return pack_fragments(target, matrix.unsqueezed(0).unsqueezed(3, 3), kernel, matrix.shape[-1], depth)
+    return [order_fragments(target, matrix.unsqueezed(0, 2), kernel, depth, is_kept=False)]
 
 
 def _tile(kernel: Kernel) -> tuple[int, int, int]:
@@ -186,10 +192,11 @@ def _cycles(product: Product, kernel: Kernel, target: KernelTarget) -> float:
     *batch, height, width = product.output.shape
     workgroups = math.prod(batch) * ceil_div(height, tile_rows) * ceil_div(width, tile_columns)
     steps, sums = ceil_div(product.input.shape[-1], depth), tile_rows * tile_columns
-    storing = cost.storing(product.output, max(sums, kernel.threads * OCTET), sums)
+    storing = cost.storing(kernel, product.output, max(sums, kernel.threads * OCTET), sums)
     if _streams(kernel):
         step = _streamed_step(product.input, kernel)
-        return cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing)
+        cycles = cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing)
+        return cycles + _repacking(product.weights, target)
 
     loads = (product.input, tile_rows * depth), (product.weights, tile_columns * depth)
     loaded_bytes = sum(view.dtype.nbytes(elements) for view, elements in loads)
@@ -199,9 +206,16 @@ def _cycles(product: Product, kernel: Kernel, target: KernelTarget) -> float:
         busy = cost.scalar_step(kernel, tile_rows, tile_columns, depth)
     else:
         busy = sums * depth / cost.SCALAR_PRODUCTS
-    summing = Phase(steps, busy + sum(_unpacking(*load) for load in loads), loaded_bytes)
+    summing = Phase(steps, busy + sum(_unpacking(*load) for load in loads), loaded_bytes, cost.MEMORY_LATENCY)
     registers = sums + loaded_bytes // 4 + kernel.threads * cost.SPARE_REGISTERS
     return cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, summing, storing)
+
+
+def _repacking(weights: View, target: KernelTarget) -> float:
+    if _is_packed_once(weights):
+        return 0
+    elements = math.prod(weights.shape[-2:])
+    return cost.converting(target.capabilities, weights.dtype.nbytes(elements) + F16.nbytes(elements))
 
 
 def _streamed_step(x: View, kernel: Kernel) -> StreamedStep:

@@ -64,7 +64,7 @@ def operand(view: View) -> dict[str, Any]:
 
 
 def result(output: View, epilogue: Sequence[Stage[View]] = (), groups: int = 1) -> Bound:
-    constants = {"OUTPUT_FORMAT": format_of(output, groups)}
+    constants = {"OUTPUT_FORMAT": format_of(output, groups), "CHANNEL_STAGES": 0}
     stages = []
     for index, stage in enumerate(epilogue):
         view = stage.tensor
@@ -74,6 +74,7 @@ def result(output: View, epilogue: Sequence[Stage[View]] = (), groups: int = 1) 
         else:
             stages.append(operand(view))
             access = type_code(view) | SPLAT if view.strides[1] == 0 else format_of(view, groups)
+            constants["CHANNEL_STAGES"] |= (not any((view.strides[0], *view.strides[2:]))) << index
         constants[f"STAGE_{index}"] = _FUNCTIONS[stage.function] << 4 | access
     return Bound({"output": operand(output), "stages": stages}, constants)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, launch_threads, round_up
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors.cost import MatrixTile
-from convolt.backends.gpu.selectors.operands import divisor, type_code
+from convolt.backends.gpu.selectors.operands import divisor, extent, type_code
+from convolt.backends.gpu.selectors.rows import row_format
+from convolt.backends.gpu.selectors.rows import rows as row_fields
 from convolt.formats.dtypes import F16, DType
 from convolt.graph.view import View
 
@@ -19,7 +22,6 @@ class Packing(NamedTuple):
     output_tile: int  # outputs are padded to a multiple of this
     slice: int  # input channels that stay together across a plane's taps
     length: int = 1  # columns in a chunk
-    pitch: int = 1  # elements that a chunk takes
     column_multiple: int = 1
 
 
@@ -27,9 +29,9 @@ def pack_weights(target: KernelTarget, weight: View, packing: Packing) -> GpuLau
     groups, outputs, inputs, depth, rows, columns = weight.shape
     group_stride, output_stride, input_stride, *tap_strides = weight.strides
     slices = ceil_div(inputs, packing.slice)
-    total = round_up(depth * slices * rows * columns * packing.slice, packing.column_multiple)
+    total = round_up(_terms(weight, packing.slice), packing.column_multiple)
     chunks, padded_outputs = ceil_div(total, packing.length), round_up(outputs, packing.output_tile)
-    packed = weight.derived(packing, packing.dtype, (groups, chunks, padded_outputs, packing.pitch))
+    packed = weight.derived(packing, packing.dtype, (groups, chunks, padded_outputs, packing.length))
     ascending = _ascending(weight)
     arguments = {
         "weights": {
@@ -37,7 +39,7 @@ def pack_weights(target: KernelTarget, weight: View, packing: Packing) -> GpuLau
             "channelStride": input_stride,
             "strides": (output_stride, *tap_strides),
         },
-        "pitch": divisor(packing.pitch),
+        "length": divisor(packing.length),
         "paddedOutputs": divisor(padded_outputs),
         "chunks": divisor(chunks),
         "slice": divisor(packing.slice),
@@ -46,7 +48,6 @@ def pack_weights(target: KernelTarget, weight: View, packing: Packing) -> GpuLau
         "slices": divisor(slices),
         "packed": packed,
         "pairs": packed.size // 2,
-        "length": packing.length,
         "depth": depth,
         "inputs": inputs,
         "outputs": outputs,
@@ -60,18 +61,42 @@ def pack_weights(target: KernelTarget, weight: View, packing: Packing) -> GpuLau
 def pack_fragments(
     target: KernelTarget, weight: View, kernel: Kernel, channel_slice: int, depth: int
 ) -> list[GpuLaunch]:
-    """Packs weights for weight_stream.slang, in runs of `depth` columns. The last launch writes them."""
-    edge, tile_columns = kernel.matrix_size, MatrixTile.of(kernel).columns
-    pack = pack_weights(target, weight, Packing(F16, tile_columns, channel_slice, edge, edge, depth))
-    (plain,) = pack.writes
-    overrun = kernel.parameters["AHEAD"] * plain.strides[1]
-    ordered = plain.derived("fragments", F16, (plain.size + overrun,))
+    """Packs filters for weight_stream.slang, in runs of `depth` columns. The last launch writes them."""
+    length = round_up(_terms(weight, channel_slice), depth)
+    pack = pack_weights(target, weight, Packing(F16, 1, channel_slice, length))
+    return [pack, order_fragments(target, pack.writes[0].permuted((1, 0, 2, 3)), kernel, depth)]
+
+
+def order_fragments(
+    target: KernelTarget, matrices: View, kernel: Kernel, depth: int, is_kept: bool = True
+) -> GpuLaunch:
+    """Makes the fragments for `kernel` from `[1, matrices, columns, terms]` of any type.
+
+    Those of constants are constants too, if they are kept.
+    """
+    edge, (_, count, columns, terms) = kernel.matrix_size, matrices.shape
     ordering = next((each for each in target.usable("order_fragments") if each.matrix_size == edge), None)
     if ordering is None:
         raise target.refusal("order_fragments")
-    fragments = plain.size // edge**2
-    arguments = {"plain": plain, "ordered": ordered, "fragments": fragments}
-    return [pack, launch(ordering, fragments, {}, arguments, ordered)]
+    padded_columns, length = round_up(columns, MatrixTile.of(kernel).columns), round_up(terms, depth)
+    overrun = kernel.parameters["AHEAD"] * edge
+    shape = (count * length + overrun, padded_columns)
+    ordered = matrices.derived(("fragments", length), F16, shape) if is_kept else View.fresh(F16, shape)
+    grid = count, padded_columns // edge, ceil_div(length, ordering.parameters["DEPTH"])
+    arguments = {
+        "weights": row_fields(matrices),
+        "grid": extent(*grid),
+        "ordered": ordered,
+        "columns": columns,
+        "slices": length // edge,
+        "workgroups": math.prod(grid),
+    }
+    return launch(ordering, math.prod(grid), {"WEIGHT_FORMAT": row_format(matrices)}, arguments, ordered)
+
+
+def _terms(weight: View, channel_slice: int) -> int:
+    """Counts the terms of one output's sum, with the input channels padded to whole slices."""
+    return math.prod(weight.shape[3:]) * round_up(weight.shape[2], channel_slice)
 
 
 def _ascending(view: View) -> View:

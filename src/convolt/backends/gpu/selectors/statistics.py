@@ -38,6 +38,8 @@ _NEAR_OCTETS = 8  # read side by side: a cache line of f16
 _VALUES_A_THREAD = 8  # enough work to make up for joining the threads' moments
 _BUSY_THREADS = 768  # on each core
 _PARTIAL_PLANES = 3
+_SECTOR_OCTETS = 2  # the fewest of f16 that memory gives at once
+_VALUES_A_LAUNCH = 64  # a thread reads so many in the time that a second launch would take
 
 
 @selectors.register(RowNorm)
@@ -66,7 +68,7 @@ def select_group_norm(step: Step[GroupNorm], target: KernelTarget) -> list[GpuLa
     """Measures each channel's moments in chunks, joins them for each group, and then normalises."""
     (x,), output, groups = step.inputs, step.output, step.op.groups
     batch, channels, *image = x.shape
-    first = _Reduction(x.unsqueezed(0), kept=2, channel_axis=1)
+    first = _Reduction(x.unsqueezed(0), kept=2, channel_axis=1, has_spreads=True)
     partial, measuring = first.into_partial(target)
 
     # Every channel of a group gets the same result, from all the chunks of all of the group's channels.
@@ -74,7 +76,7 @@ def select_group_norm(step: Step[GroupNorm], target: KernelTarget) -> list[GpuLa
     by_group = _reshaped(partial, (_PARTIAL_PLANES, batch, groups, 1, width, partial.shape[-1]))
     repeated = by_group.broadcast((_PARTIAL_PLANES, batch, groups, width, *by_group.shape[-2:]))
     statistics = View.fresh(F32, (2, batch, groups, width))
-    second = _Reduction(repeated, kept=3, channel_axis=2)
+    second = _Reduction(repeated, kept=3, channel_axis=2, has_spreads=True)
     joining = second.launch(target, _Writes.MEAN_AND_SCALE, statistics, step.op.eps)
 
     mean, scale = (
@@ -98,7 +100,9 @@ def select_mean(step: Step[Mean], target: KernelTarget) -> list[GpuLaunch]:
     source = replace(x, shape=outer.shape + inner.shape, strides=outer.strides + inner.strides)
     reduction = _Reduction(source.unsqueezed(0), len(outer.shape), channel_axis=len(outer.shape) - 1)
     launches = []
-    if reduction.chunks(target) > 1:
+    if reduction.chunks(target) > 1 and (narrow := reduction.in_one_launch(target)):
+        reduction = narrow
+    elif reduction.chunks(target) > 1:
         partial, measuring = reduction.into_partial(target)
         reduction, launches = replace(reduction, source=partial), [measuring]
     return [*launches, reduction.launch(target, _Writes.MEAN, output.unsqueezed(0))]
@@ -119,6 +123,8 @@ class _Reduction:
     source: View  # [planes, *kept, *reduced]: one plane of values, or those of partial moments
     kept: int
     channel_axis: int  # among the kept axes
+    has_spreads: bool = False
+    near_octets: int = _NEAR_OCTETS
 
     @property
     def kept_shape(self) -> Shape:
@@ -142,7 +148,7 @@ class _Reduction:
         """
         threads = target.kernel("moments").threads
         side_by_side = self.source.strides[1 + self.channel_axis] == 1
-        most = threads // min(_power_of_two(self.items), _NEAR_OCTETS) if side_by_side else threads
+        most = threads // min(_power_of_two(self.items), self.near_octets) if side_by_side else threads
         lanes = min(_power_of_two(ceil_div(values, _VALUES_A_THREAD)), most)
         return threads // lanes if side_by_side else 1, lanes
 
@@ -152,6 +158,11 @@ class _Reduction:
         _, lanes = self.threads(target, values)
         filling = _BUSY_THREADS * target.capabilities.cores // (self.items * lanes)
         return max(min(filling, values // (lanes * _VALUES_A_THREAD)), 1)
+
+    def in_one_launch(self, target: KernelTarget) -> _Reduction | None:
+        """Gives each sum more threads, if that makes it too short to be worth cutting into chunks."""
+        narrow, values = replace(self, near_octets=_SECTOR_OCTETS), self.reduced.size
+        return narrow if values <= _VALUES_A_LAUNCH * narrow.threads(target, values)[1] else None
 
     def into_partial(self, target: KernelTarget) -> tuple[View, GpuLaunch]:
         """Returns a view `[planes, *kept, chunks]` for the chunks' moments, and the launch that writes it."""
@@ -179,6 +190,8 @@ class _Reduction:
             "INPUT_FORMAT": type_code(read) | access,
             "READS_PARTIAL": self.source.shape[0] == _PARTIAL_PLANES,
             "WRITES": writes.value,
+            "SPREADS": self.has_spreads,
+            "SINGLE_AXIS": reduced.size == reduced.shape[-1],
             "OUTPUT_FORMAT": type_code(output) | (VECTOR if has_aligned_octets(output, channel) else GATHER),
         }
         arguments = {

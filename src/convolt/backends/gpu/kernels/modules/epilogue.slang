@@ -1,5 +1,5 @@
 // Elementwise stages applied to a result before it is stored: bias, activation, residual and so on.
-// Uses specialisation constants 100 to 106.
+// Uses specialisation constants 100 to 107.
 module epilogue;
 
 import operand;
@@ -12,6 +12,7 @@ import operand;
 [vk::constant_id(104)] const int STAGE_4 = 0;
 [vk::constant_id(105)] const int STAGE_5 = 0;
 [vk::constant_id(106)] public const int OUTPUT_FORMAT = 0;
+[vk::constant_id(107)] const int CHANNEL_STAGES = 0;  // a bit for each stage whose operand is the same at every position
 
 // In the order of UNARY and BINARY in graph/definitions/elementwise.py.
 enum Function
@@ -128,10 +129,17 @@ float4 evaluate(Function function, float4 x, float4 y)
     }
 }
 
-Octet applyStage(int stage, Operand operand, Site site, Octet value)
+Octet applyStage(int number, int stage, Operand operand, Site site, Octet value)
 {
+    if ((CHANNEL_STAGES >> number & 1) != 0) site.at = 0;
     Octet other = operand.load(site, stage & 15);
     return Octet(evaluate(Function(stage >> 4), value.low, other.low), evaluate(Function(stage >> 4), value.high, other.high));
+}
+
+uint wordOfResidual(int stage, Operand operand, Site site)
+{
+    int format = stage & 15;
+    return accessOf(format) == VECTOR && typeOf(format) == F16 ? operand.address[operand.offset(site.at, site.channel, format) >> 1] : 0;
 }
 
 // Where a kernel's result goes, and what happens to it on the way.
@@ -143,14 +151,23 @@ public struct Result
     public Octet finish(Site site, Octet value)
     {
         // Each stage has its own test, so that the calls of absent ones are pruned before a driver inlines them.
-        if (STAGE_0 != 0) value = applyStage(STAGE_0, stages[0], site, value);
-        if (STAGE_1 != 0) value = applyStage(STAGE_1, stages[1], site, value);
-        if (STAGE_2 != 0) value = applyStage(STAGE_2, stages[2], site, value);
-        if (STAGE_3 != 0) value = applyStage(STAGE_3, stages[3], site, value);
-        if (STAGE_4 != 0) value = applyStage(STAGE_4, stages[4], site, value);
-        if (STAGE_5 != 0) value = applyStage(STAGE_5, stages[5], site, value);
+        if (STAGE_0 != 0) value = applyStage(0, STAGE_0, stages[0], site, value);
+        if (STAGE_1 != 0) value = applyStage(1, STAGE_1, stages[1], site, value);
+        if (STAGE_2 != 0) value = applyStage(2, STAGE_2, stages[2], site, value);
+        if (STAGE_3 != 0) value = applyStage(3, STAGE_3, stages[3], site, value);
+        if (STAGE_4 != 0) value = applyStage(4, STAGE_4, stages[4], site, value);
+        if (STAGE_5 != 0) value = applyStage(5, STAGE_5, stages[5], site, value);
         return value;
     }
+
+    // Loads a word of each early operand that is a whole tensor of f16, as a residual is, to bring its neighbours into the cache.
+    public uint prefetch(Site site)
+    {
+        return wordOfResidual(STAGE_0, stages[0], site) | wordOfResidual(STAGE_1, stages[1], site) | wordOfResidual(STAGE_2, stages[2], site);
+    }
+
+    // Vulkan has no prefetch, so the words must seem to be used. They are not: an output's `scalar` is 0.
+    public void await(uint prefetched) { if (prefetched == 1 && output.scalar != 0) output.address[0] = 0; }
 
     public void store(Site site, Octet finished) { output.store(site, finished, OUTPUT_FORMAT); }
 

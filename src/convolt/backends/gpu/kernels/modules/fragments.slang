@@ -120,9 +120,9 @@ public void scaleSums(inout Sums sums, Sums factors)
     }
 }
 
-// Stores `2 ^ (sums * scale + offsets)` in f16, and returns this thread's highest exponent. Needs `reachesElements`.
+// Turns sums into `2 ^ (sums * scale + offsets)`, and returns this thread's highest exponent. Needs `reachesElements`.
 [ForceInline]
-public float storePowers(Sums sums, float scale, Sums offsets, int first, int pitch)
+public float raise(inout Sums sums, float scale, Sums offsets)
 {
     __target_switch
     {
@@ -135,11 +135,36 @@ public float storePowers(Sums sums, float scale, Sums offsets, int first, int pi
             highest = max(highest, exponent);
             sums[i] = exp2(exponent);
         }
-        let powers = linalg.CoopMat<half, MemoryScope.Subgroup, MATRIX, MATRIX, linalg.CoopMatMatrixUse.MatrixAccumulator>(sums);
-        powers.Store<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
         return highest;
     }
 }
+
+typealias HalfSums = linalg.CoopMat<half, MemoryScope.Subgroup, MATRIX, MATRIX, linalg.CoopMatMatrixUse.MatrixAccumulator>;
+
+// Needs `reachesElements`.
+[ForceInline]
+public void storeHalves(Sums sums, int first, int pitch)
+{
+    __target_switch
+    {
+    case metal: return;
+    default: HalfSums(sums).Store<linalg.CoopMatMatrixLayout.RowMajor>(tiles, first, pitch);
+    }
+}
+
+#ifdef KEPT
+// Needs VK_NV_cooperative_matrix2. Slang's own `convertUse` does not declare that extension.
+[ForceInline]
+public Left asLeft(Sums sums)
+{
+    HalfSums halves = HalfSums(sums);
+    return spirv_asm {
+        OpExtension "SPV_NV_cooperative_matrix2";
+        OpCapability CooperativeMatrixConversionsNV;
+        result : $$Left = OpCooperativeMatrixConvertNV $halves
+    };
+}
+#endif
 
 // Whether each lane holds one octet of a fragment, as on NVIDIA. Others hold fewer elements, or some twice over.
 bool lanesHoldOctets()
@@ -161,16 +186,16 @@ public struct RawRight
     // From a fragment's first vector to the one that this lane loads from.
     public static int offset(int lane) { return lanesHoldOctets() ? lane : 0; }
 
-    // One vector of that layout, for the fragment that starts shared memory. The first FRAGMENT_VECTORS threads call it.
-    public static uint4 stored(int thread)
+    // One vector of that layout, for a fragment in shared memory. FRAGMENT_VECTORS neighbouring threads call it together.
+    public static uint4 stored(int first, int pitch, int index)
     {
-        uint4 vector = tiles[thread];
+        uint4 vector = tiles[first + index / FRAGMENT_OCTETS * pitch + index % FRAGMENT_OCTETS];
         __target_switch
         {
         case metal: return vector;
         default:
             if (!lanesHoldOctets()) return vector;
-            Right fragment = loadRight(0, FRAGMENT_OCTETS);
+            Right fragment = loadRight(first, pitch);
             [ForceUnroll] for (int i = 0; i < 4; i++) vector[i] = bit_cast<uint>(half2(fragment[2 * i], fragment[2 * i + 1]));
             return vector;
         }

@@ -11,6 +11,11 @@ __exported import stacked_fragments;
 __exported import fragments;
 #endif
 
+bool isChannelsLast() { return accessOf(OUTPUT_FORMAT) == VECTOR; }
+
+// In quads. Fragments are stored without bank conflicts at an even pitch, but threads that go down a column need an odd one.
+int stagedPitch() { return TILE_N / 4 + (isChannelsLast() ? 2 : 1); }
+
 // Says where a tile's sums belong in the result.
 public interface ITilePlace
 {
@@ -79,42 +84,69 @@ public struct MatrixTile
         [ForceUnroll] for (int k = 0; k < OCTETS; k += FRAGMENT_OCTETS) add(load(left + k, right + k, pitch));
     }
 
+    // Starts to bring the epilogue's operands into the cache. `Result.await` takes what this returns.
+    [ForceInline]
+    public uint prefetch<Place : ITilePlace>(Result result, Place place)
+    {
+        static const int RUN = 32, RUNS = (TILE_N + RUN - 1) / RUN;  // a cache takes in so many halves at once
+        uint words = 0;
+        [ForceUnroll] for (int i = 0; i < (TILE_M * RUNS + THREADS - 1) / THREADS; i++)
+        {
+            int index = min(thread + i * THREADS, TILE_M * RUNS - 1);
+            Site site;
+            if (!place.site(quotient(index, RUNS), remainder(index, RUNS) * RUN, site)) site = Site(int4(0), 0, 0);
+            words |= result.prefetch(site);
+        }
+        return words;
+    }
+
     // Applies the epilogue and stores the tile. Every thread must call it; it overwrites shared memory.
     [ForceInline]
     public void write<Place : ITilePlace>(Result result, Place place)
     {
         // One copy of the epilogue serves every pass, which keeps pipelines quick to compile.
-        [loop] for (int pass = 0; pass < FRAGMENTS_M; pass++)
+        [loop] for (int pass = 0; pass < FRAGMENTS_M / TOGETHER; pass++)
         {
             GroupMemoryBarrierWithGroupSync();
-            int first = remainder(warp, WARPS_M) * MATRIX * STAGED_PITCH + firstN * MATRIX / 4;
+            int first = remainder(warp, WARPS_M) * TOGETHER * MATRIX * stagedPitch() + firstN * MATRIX / 4;
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
-                if (i == pass && ownsSums)
-                    [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++) storeSums(sums[i][j], first + j * MATRIX / 4, STAGED_PITCH);
+                if (i / TOGETHER == pass && ownsSums)
+                    [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++)
+                        storeSums(sums[i][j], first + i % TOGETHER * MATRIX * stagedPitch() + j * MATRIX / 4, stagedPitch());
             GroupMemoryBarrierWithGroupSync();
             writeStaged(result, place, thread, pass);
         }
     }
 }
 
+// A thread keeps to one row where it can, and works out that row's addresses once.
 void writeStaged<Place : ITilePlace>(Result result, Place place, int thread, int pass)
 {
     static const int OCTETS = TILE_N / 8, TOTAL = STAGED_ROWS * OCTETS, EACH = (TOTAL + THREADS - 1) / THREADS;
+    static const int SHARERS = THREADS / STAGED_ROWS, FEWEST = OCTETS < 4 ? OCTETS : 4;  // that fill the cache's 64 bytes
+    static const int ABREAST = SHARERS > OCTETS ? OCTETS : SHARERS > FEWEST ? SHARERS : FEWEST, ALONG = OCTETS / ABREAST;
     Site sites[EACH];
     Octet values[EACH];
     bool exists[EACH];
     // All loads come before any store, so that their latencies overlap.
     [ForceUnroll] for (int i = 0; i < EACH; i++)
     {
-        int index = thread + i * THREADS;
-        bool channelsLast = accessOf(OUTPUT_FORMAT) == VECTOR;
-        int row = channelsLast ? quotient(index, OCTETS) : remainder(index, STAGED_ROWS);
-        int octet = channelsLast ? remainder(index, OCTETS) : quotient(index, STAGED_ROWS);
-        int tileRow = (quotient(row, MATRIX) * FRAGMENTS_M + pass) * MATRIX + remainder(row, MATRIX);
-        exists[i] = place.site(tileRow, octet * 8, sites[i]) && (TOTAL % THREADS == 0 || index < TOTAL);
-        if (!exists[i]) sites[i] = Site(int4(0), 0, 0);  // safe to read, with no branch around the loads
-        int quad = TOTAL % THREADS == 0 || index < TOTAL ? row * STAGED_PITCH + octet * 2 : 0;
-        values[i] = result.finish(sites[i], Octet(asfloat(tiles[quad]), asfloat(tiles[quad + 1])));
+        int index = thread + i * THREADS, ofRows = thread + i / ALONG * THREADS;
+        int row = isChannelsLast() ? quotient(ofRows, ABREAST) : remainder(index, STAGED_ROWS);
+        int octet = isChannelsLast() ? remainder(ofRows, ABREAST) + i % ALONG * ABREAST : quotient(index, STAGED_ROWS);
+        bool isStaged = TOTAL % THREADS == 0 || (row < STAGED_ROWS && octet < OCTETS);
+        int tileRow = quotient(row, TOGETHER * MATRIX) * FRAGMENTS_M * MATRIX + pass * TOGETHER * MATRIX + remainder(row, TOGETHER * MATRIX);
+
+        // What lies outside the result is read at its start and dropped, so that no branch stands around the loads.
+        Site ofRow, ofColumn;
+        bool hasRow = place.site(tileRow, 0, ofRow), hasColumn = place.site(0, octet * 8, ofColumn);
+        sites[i] = Site(select(hasRow, ofRow.at, int4(0)), select(hasColumn, ofColumn.channel, 0), select(hasColumn, ofColumn.count, 0));
+        exists[i] = hasRow && hasColumn && isStaged;
+
+        // Eight threads load at once. Half of them take their second quad first, which is on other banks.
+        int quad = isStaged ? row * stagedPitch() + octet * 2 : 0, swap = isChannelsLast() ? thread >> 2 & 1 : 0;
+        float4 first = asfloat(tiles[quad + swap]), second = asfloat(tiles[quad + 1 - swap]);
+        values[i] = result.finish(sites[i], Octet(select(swap != 0, second, first), select(swap != 0, first, second)));
     }
     [ForceUnroll] for (int i = 0; i < EACH; i++)
         if (exists[i]) result.store(sites[i], values[i]);

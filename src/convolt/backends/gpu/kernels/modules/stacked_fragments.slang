@@ -109,14 +109,14 @@ public struct RawRight
     // From a fragment's first vector to the one that this lane loads from.
     public static int offset(int lane) { return lane; }
 
-    // One vector of that layout, for the fragment that starts shared memory. The first FRAGMENT_VECTORS threads call it.
-    public static uint4 stored(int thread)
+    // One vector of that layout, for a fragment in shared memory. FRAGMENT_VECTORS neighbouring threads call it together.
+    public static uint4 stored(int first, int pitch, int index)
     {
-        Right fragment = loadRight(0, FRAGMENT_OCTETS);
+        Right fragment = loadRight(first, pitch);
         uint4 vector = 0;
         [ForceUnroll] for (int v = 0; v < LANE_VECTORS; v++)
             [ForceUnroll] for (int i = 0; i < 4; i++)
-                if (v == thread / WIDTH) vector[i] = fragment.shares[v / BLOCK_VECTORS / ACROSS][v / BLOCK_VECTORS % ACROSS].pairs[v % BLOCK_VECTORS * 4 + i];
+                if (v == index / WIDTH) vector[i] = fragment.shares[v / BLOCK_VECTORS / ACROSS][v / BLOCK_VECTORS % ACROSS].pairs[v % BLOCK_VECTORS * 4 + i];
         return vector;
     }
 

@@ -17,10 +17,10 @@ public static const int TILE_N = WARPS_N * FRAGMENTS_N * MATRIX;
 public static const int FRAGMENT_OCTETS = MATRIX / 8;
 public static const int FRAGMENT_VECTORS = MATRIX * FRAGMENT_OCTETS;  // the 16-byte vectors in a fragment of f16
 
-// Sums leave through shared memory, a row of fragments for each warp at a time, as quads of f32.
-public static const int STAGED_ROWS = WARPS_M * MATRIX;
-public static const int STAGED_PITCH = TILE_N / 4 + 1;
-static const int STAGED_QUADS = STAGED_ROWS * STAGED_PITCH;
+// Sums leave through shared memory as quads of f32, in passes. Each takes TOGETHER rows of fragments from each warp.
+public static const int TOGETHER = FRAGMENTS_M >= 8 ? 2 : 1;
+public static const int STAGED_ROWS = WARPS_M * TOGETHER * MATRIX;
+static const int STAGED_QUADS = STAGED_ROWS * (TILE_N / 4 + 2);
 
 extern static const int SHARED_OCTETS;
 public groupshared uint4 tiles[SHARED_OCTETS > STAGED_QUADS ? SHARED_OCTETS : STAGED_QUADS];

@@ -15,6 +15,7 @@ from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
 from convolt.backends.gpu.selectors.convolution.families import FAMILIES, direct, is_tiny
 from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
+from convolt.backends.gpu.selectors.convolution.winograd import winograd
 from convolt.backends.gpu.selectors.elementwise import map_launch, map_launches
 from convolt.backends.gpu.selectors.matmul import select_matmul
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
@@ -76,6 +77,8 @@ def candidates(problem: ConvProblem, target: KernelTarget) -> Iterator[Candidate
             for each in forms[bool(kernel.matrix_size)]:
                 if candidate := propose(each.problem, kernel, target):
                     yield each.around(candidate, kernel.name)._replace(fits=fits)
+            if family == "conv_tiled" and (candidate := winograd(problem, kernel, target)):
+                yield candidate._replace(name=f"{kernel.name} by Winograd", fits=fits)
 
 
 class _Form(NamedTuple):

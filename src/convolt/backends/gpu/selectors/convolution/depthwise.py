@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
-from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, launch_threads
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
@@ -21,7 +22,7 @@ from convolt.backends.gpu.selectors.operands import (
     type_code,
 )
 from convolt.backends.gpu.selectors.packing import Packing, pack_weights
-from convolt.formats.dtypes import F32
+from convolt.formats.dtypes import F16, F32
 from convolt.graph.node import Shape
 from convolt.graph.view import View
 
@@ -32,6 +33,8 @@ _ROWS_AS_CHANNELS = (0, 3, 2, 1, 4)
 _COLUMNS_AS_CHANNELS = (0, 4, 2, 1, 3)
 _CACHE_LINE = 128
 _QUAD = 4
+_GROUPS_AS_OUTPUTS = (1, 0, 2, 3, 4, 5)
+_HALO_EDGE, _HALO_CHANNELS = 8, 32  # as in conv_depthwise_halo.slang
 _COLUMN_EFFICIENCY = 0.8  # where memory bounds both, conv_depthwise has this share of conv_planes' speed
 
 
@@ -55,16 +58,9 @@ def depthwise(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Can
 
 def planes(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate | None:
     x, output, limits = problem.input, problem.output, kernel.parameters
-    (deep, high, wide), (_, row_stride, column_stride) = problem.taps, problem.stride
-    fits = (
-        problem.inputs == problem.outputs == deep == 1
-        and not problem.padded_axes & _DEPTH_IS_PADDED
-        and max(high, wide) <= limits["MAX_TAPS"]
-        and max(row_stride, column_stride) <= limits["MAX_STRIDE"]
-        and problem.dilation[1:] == (1, 1)
-        and 0 <= problem.padding[2] <= OCTET
-    )
-    if not fits or not x.size or not has_aligned_octets(x, 4):
+    (_, high, wide), (_, row_stride, column_stride) = problem.taps, problem.stride
+    fits = _is_small_plane_filter(problem, kernel) and 0 <= problem.padding[2] <= OCTET
+    if not fits or not has_aligned_octets(x, 4):
         return None
     rows, (height, width) = limits["ROWS"], output.shape[3:]
     threads = output.size // (height * width) * ceil_div(height, rows) * ceil_div(width, OCTET)
@@ -81,6 +77,45 @@ def planes(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candid
     return Candidate(_cycles(problem, kernel, target, threads, rows * OCTET, lines), launches)
 
 
+def depthwise_halo(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate | None:
+    x, output, limits = problem.input, problem.output, kernel.parameters
+    if not _is_small_plane_filter(problem, kernel) or x.dtype != F16 or not has_aligned_octets(x):
+        return None
+    batch, channels, depth, rows, columns = output.shape
+    grid = (depth, ceil_div(rows, _HALO_EDGE), ceil_div(columns, _HALO_EDGE))
+    workgroups = batch * math.prod(grid) * ceil_div(channels, _HALO_CHANNELS)
+
+    def launches() -> list[GpuLaunch]:
+        one_group = replace(problem, weight=problem.weight.permuted(_GROUPS_AS_OUTPUTS))
+        pack = pack_weights(target, one_group.weight, Packing(F32, _HALO_CHANNELS, 1))
+        fields, constants = one_group.bind(pack.writes[0], workgroups, grid)
+        return [pack, launch(kernel, workgroups, constants | one_group.filter_constants(), fields, output)]
+
+    sums, taps = _HALO_EDGE**2 * _HALO_CHANNELS, math.prod(problem.taps)
+    spans = (
+        (_HALO_EDGE - 1) * step + n for step, n in zip(problem.stride[1:], problem.taps[1:], strict=True)
+    )
+    patch = F16.nbytes(math.prod(spans) * _HALO_CHANNELS)
+    summing = Phase(
+        1, sums * taps / cost.STAGED_PRODUCTS + 2 * patch / cost.SHARED_BYTES, patch, cost.MEMORY_LATENCY
+    )
+    registers = kernel.threads * (_SPARE_REGISTERS + 4 * limits["MAX_TAPS"])
+    phases = summing, cost.storing(kernel, output, sums, sums)
+    cycles = cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
+    return Candidate(cycles, launches)
+
+
+def _is_small_plane_filter(problem: ConvProblem, kernel: Kernel) -> bool:
+    return (
+        problem.inputs == problem.outputs == problem.taps[0] == 1
+        and problem.input.size > 0
+        and not problem.padded_axes & _DEPTH_IS_PADDED
+        and max(problem.taps) <= kernel.parameters["MAX_TAPS"]
+        and max(problem.stride[1:]) <= kernel.parameters["MAX_STRIDE"]
+        and problem.dilation[1:] == (1, 1)
+    )
+
+
 def _cycles(
     problem: ConvProblem,
     kernel: Kernel,
@@ -93,7 +128,8 @@ def _cycles(
     """Estimates cycles, where a thread keeps `sums` sums and a warp touches `lines` cache lines."""
     busy = kernel.threads * max(lines / 32, math.prod(problem.taps) * sums / cost.SCALAR_PRODUCTS)
     moved = sum(view.size * view.dtype.block_bytes for view in (problem.input, problem.output))
-    work = Phase(waits, busy / waits, moved * kernel.threads / threads / waits)
+    latency = cost.MEMORY_LATENCY + cost.COLUMN_LATENCY * (problem.taps[1] if waits > 1 else 0)
+    work = Phase(waits, busy / waits, moved * kernel.threads / threads / waits, latency)
     registers = kernel.threads * (2 * sums + _SPARE_REGISTERS)
     return cost.estimate(target.capabilities, ceil_div(threads, kernel.threads), registers, 0, work)
 
@@ -109,7 +145,7 @@ def _lines(view: View, channels: int, step: int) -> float:
 
 def _column_launches(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> list[GpuLaunch]:
     x, output, rows = problem.input, problem.output, kernel.parameters["ROWS"]
-    pack = pack_weights(target, problem.weight.permuted((1, 0, 2, 3, 4, 5)), Packing(F32, OCTET, 1))
+    pack = pack_weights(target, problem.weight.permuted(_GROUPS_AS_OUTPUTS), Packing(F32, OCTET, 1))
     if kernel.parameters["CHANNELS"] == 1:
         order = sweep(output.permuted(_ROWS_AS_CHANNELS), near=1)
         return _launches(problem, kernel, pack, order, _ROWS_AS_CHANNELS, x, type_code(x))

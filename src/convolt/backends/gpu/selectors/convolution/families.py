@@ -10,7 +10,7 @@ from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launc
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
-from convolt.backends.gpu.selectors.convolution.depthwise import depthwise, planes
+from convolt.backends.gpu.selectors.convolution.depthwise import depthwise, depthwise_halo, planes
 from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
 from convolt.backends.gpu.selectors.cost import MatrixTile, Phase, StreamedStep
 from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
@@ -45,8 +45,8 @@ def direct(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candid
     input_cycles = 2 if abs(problem.input.strides[4]) == 1 else 9
     weight_cycles = (1 if problem.outputs <= 4 else channels // 4) * (2 if staged else 4)
     busy, waits = columns * (input_cycles + weight_cycles) * kernel.threads / 32, 1 if staged else parts
-    loading = Phase(waits, busy / waits, kernel.threads * problem.inputs * 4 / waits)
-    phases = loading, _storing(problem, kernel.threads, channels)
+    loading = Phase(waits, busy / waits, kernel.threads * problem.inputs * 4 / waits, cost.MEMORY_LATENCY)
+    phases = loading, _storing(problem, kernel, kernel.threads, channels)
     registers = kernel.threads * (channels + cost.SPARE_REGISTERS // 2)
     return Candidate(cost.estimate(target.capabilities, workgroups, registers, 0, *phases), launches)
 
@@ -59,9 +59,9 @@ def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candida
     packing = Packing(weight_type, channels, round_up(problem.inputs, OCTET), column_multiple=depth)
 
     busy = cost.scalar_step(kernel, pixels, channels, depth) + _gathering(problem, pixels * depth, OCTET)
-    step = Phase(_steps(problem, depth), busy, (pixels + channels) * depth * 4)
+    step = Phase(_steps(problem, depth), busy, (pixels + channels) * depth * 4, cost.MEMORY_LATENCY)
     registers = kernel.threads * (own * 14 + cost.SPARE_REGISTERS)
-    phases = step, _storing(problem, pixels, channels)
+    phases = step, _storing(problem, kernel, pixels, channels)
     cycles = cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
 
     def launches() -> list[GpuLaunch]:
@@ -83,7 +83,7 @@ def gemm(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidat
         packs = pack_fragments(target, problem.weight, kernel, round_up(problem.inputs, OCTET), depth)
         return _launches(problem, kernel, packs, workgroups)
 
-    steps, storing = _steps(problem, depth), _storing(problem, tile.rows, tile.columns)
+    steps, storing = _steps(problem, depth), _storing(problem, kernel, tile.rows, tile.columns)
     return Candidate(cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing), launches)
 
 
@@ -103,7 +103,10 @@ def halo(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidat
         packs = pack_fragments(target, problem.weight.permuted(_COLUMNS_FIRST), kernel, edge, columns)
         return _launches(problem, kernel, packs, workgroups, grid)
 
-    steps, storing = depth * ceil_div(problem.inputs, edge), _storing(problem, tile.rows, tile.columns)
+    steps, storing = (
+        depth * ceil_div(problem.inputs, edge),
+        _storing(problem, kernel, tile.rows, tile.columns),
+    )
     return Candidate(cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing), launches)
 
 
@@ -113,6 +116,7 @@ FAMILIES: dict[str, Callable[[ConvProblem, Kernel, KernelTarget], Candidate | No
     "conv_gemm": gemm,
     "conv_halo": halo,
     "conv_depthwise": depthwise,
+    "conv_depthwise_halo": depthwise_halo,
     "conv_planes": planes,
 }
 
@@ -140,8 +144,8 @@ def _gathering(problem: ConvProblem, staged: int, channel_multiple: int) -> floa
     return staged * problem.inputs / round_up(problem.inputs, channel_multiple) / cost.GATHERED_ELEMENTS
 
 
-def _storing(problem: ConvProblem, pixels: int, channels: int) -> Phase:
-    return cost.storing(problem.output, pixels * channels, pixels * min(channels, problem.outputs))
+def _storing(problem: ConvProblem, kernel: Kernel, pixels: int, channels: int) -> Phase:
+    return cost.storing(kernel, problem.output, pixels * channels, pixels * min(channels, problem.outputs))
 
 
 def _matrix_step(

@@ -1,0 +1,62 @@
+"""Dense 3x3 layers by Winograd's transforms, on devices that multiply in f32."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import nmse, uniform
+from support.gpu import planned, restricted, run_watched
+
+from convolt import ops
+from convolt.backends.gpu.selectors import scratch
+from convolt.runtime.inspection.self_check import taking_way
+
+TRANSFORMS = {"winograd_input", "winograd_output"}
+
+
+@pytest.fixture
+def device(gpu):
+    """Has few cores, so that small layers are worth the transforms."""
+    return restricted(gpu, matrix_sizes=frozenset(), cores=1)
+
+
+def doubles(*arrays):
+    return (torch.from_numpy(np.float64(array)) for array in arrays)
+
+
+@pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_planar_layer_with_an_epilogue(device, precision, padding):
+    x, weight, bias = uniform(2, 64, 23, 18), uniform(72, 64, 3, 3), uniform(72)
+    expected = F.relu(F.conv2d(*doubles(x, weight, bias), padding=padding))
+    residual = uniform(*expected.shape)
+
+    def layer(x, residual):
+        return ops.relu(ops.conv2d(x, weight, bias, padding=padding)) + residual
+
+    (result,), kernels = run_watched(device, layer, x, residual, precision=precision)
+    assert kernels >= TRANSFORMS
+    assert nmse(result, expected.numpy() + residual) < 1e-11
+
+
+def test_channels_last_and_variable_weights_in_several_runs_of_blocks(device, monkeypatch):
+    monkeypatch.setattr(scratch, "SCRATCH_BYTES", 2**20)
+    x, weight = uniform(3, 30, 27, 64), uniform(64, 64, 3, 3)
+
+    def layer(x, weight):
+        return ops.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
+
+    device = taking_way(device, "by Winograd", lambda each: planned(each, layer, x.shape, weight.shape))
+    launches = [launch.kernel for launch in planned(device, layer, x.shape, weight.shape)]
+    assert launches.count("winograd_input") > 1
+    (result,), kernels = run_watched(device, layer, x, weight)
+    assert kernels >= {*TRANSFORMS, "winograd_weights"}
+    expected = F.conv2d(*doubles(x.transpose(0, 3, 1, 2), weight), padding=1)
+    assert nmse(result, expected.permute(0, 2, 3, 1)) < 1e-11
+
+
+@pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}], ids=str)
+def test_other_layers_are_left_alone(device, options):
+    weight = uniform(128, 128 // options.get("groups", 1), 3, 3)
+    launches = planned(device, lambda x: ops.conv2d(x, weight, **options), (1, 128, 64, 64))
+    assert not TRANSFORMS & {launch.kernel for launch in launches}
