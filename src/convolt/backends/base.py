@@ -58,7 +58,7 @@ class Launch:
     def with_views(self, reads: tuple[View, ...], writes: tuple[View, ...]) -> Self:
         """The same launch on views that differ from its own only in their storages."""
         other = object.__new__(type(self))  # `replace` takes five times as long, for every step of a network
-        vars(other).update(vars(self), reads=reads, writes=writes)
+        object.__setattr__(other, "__dict__", {**self.__dict__, "reads": reads, "writes": writes})
         return other
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ class DType:
     block_bytes: int
     numpy: type[np.generic] | None = None  # None: held as raw bytes, in a `Quantized`
 
-    @property
+    @functools.cached_property
     def is_blocked(self) -> bool:
         return self.block_size > 1
 

@@ -71,12 +71,17 @@ def constant_view(node: Node) -> View | None:
 def _worth_folding(graph: Graph) -> list[Node]:
     """The last nodes that take work, depend on constants alone, and are not much larger than those."""
     elements: dict[Node, int] = {}  # of the constants behind each node that depends on nothing else
+    is_any_work = False
     for node in graph.nodes():
-        if isinstance(node.op, Constant):
-            elements[node] = node.size
-        elif node.sources and all(map(elements.__contains__, node.sources)) and _runs_on_host(node):
-            behind = [elements[source] for source in node.sources]
+        if not node.sources:
+            if isinstance(node.op, Constant):
+                elements[node] = node.size
+        elif node.sources[0] in elements and elements.keys() >= set(node.sources) and _runs_on_host(node):
+            behind = list(map(elements.__getitem__, node.sources))
             elements[node] = sum(behind) if isinstance(node.op, Concat) else max(behind)
+            is_any_work = is_any_work or _takes_work(node)
+    if not is_any_work:
+        return []
 
     needed, roots = set(graph.outputs), []
     for node in reversed(graph.nodes()):

@@ -12,6 +12,8 @@ from convolt.formats.dtypes import F16, F32, I32, DType, dtype_named
 from convolt.formats.quantized import Quantized
 from convolt.graph.node import Shape
 
+_NATIVE_F32 = np.dtype(np.float32)
+
 
 class HostArray(NamedTuple):
     data: NDArray[Any]  # may be strided, and may share the caller's memory
@@ -21,6 +23,8 @@ class HostArray(NamedTuple):
 
 def host_array(value: object) -> HostArray:
     """float16 stays, other floats become f32 and integers i32."""
+    if type(value) is np.ndarray and value.dtype == _NATIVE_F32:  # as most are
+        return HostArray(value, value.shape, F32)
     if isinstance(value, HostArray):
         return value
     if isinstance(value, Quantized):

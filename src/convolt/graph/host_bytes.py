@@ -143,8 +143,8 @@ def _unchanged_copy(data: Bytes, key: Hashable) -> Bytes:
 
 
 def _flat(array: NDArray[Any]) -> Bytes:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return array.ravel().view(np.uint8)
 
 
 def _fingerprint(data: Bytes) -> bytes:
-    return xxhash.xxh3_128_digest(data.data)
+    return xxhash.xxh3_128_digest(data)  # type: ignore[arg-type]

@@ -29,19 +29,25 @@ def choose_layouts(graph: Graph, narrowable: Set[Node]) -> dict[Node, Layout]:
     layouts: dict[Node, Layout] = {}
     in_stretch: set[Node] = set()
     for node in graph.nodes():
+        dtype, op = node.dtype, node.op
         if not node.sources:
-            layouts[node] = Layout(node.dtype, tuple(range(len(node.shape))))
-            in_stretch.update([node] if node.dtype == F16 else [])
+            layouts[node] = _dense_layout(dtype, len(node.shape))
+            if dtype is F16:
+                in_stretch.add(node)
             continue
         full_size = _bulk(node)
-        dtype = node.dtype
-        if node.op.is_contraction or dtype == F16 or (dtype == F32 and not in_stretch.isdisjoint(full_size)):
+        if op.is_contraction or dtype is F16 or (dtype is F32 and not in_stretch.isdisjoint(full_size)):
             in_stretch.add(node)
-            dtype = F16 if dtype == F32 and node in narrowable else dtype
-        if isinstance(node.op, ViewOp):
+            dtype = F16 if dtype is F32 and node in narrowable else dtype
+        if isinstance(op, ViewOp):
             dtype = layouts[node.inputs[0]].dtype
-        layouts[node] = Layout(dtype, _axis_order(node, [layouts[source] for source in full_size]))
+        layouts[node] = Layout(dtype, _axis_order(node, list(map(layouts.__getitem__, full_size))))
     return layouts
+
+
+@functools.cache
+def _dense_layout(dtype: DType, rank: int) -> Layout:
+    return Layout(dtype, tuple(range(rank)))
 
 
 def _bulk(node: Node) -> Sequence[Node]:

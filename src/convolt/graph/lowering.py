@@ -91,9 +91,10 @@ class _Lowering:
     def _emit(self, node: Node) -> View:
         op = node.op
         if isinstance(op, Constant):
-            storage = self.constants.setdefault(op.data.key, Storage.holding(op.data))
+            if (storage := self.constants.get(op.data.key)) is None:
+                storage = self.constants[op.data.key] = Storage.holding(op.data)
             return View(storage, node.dtype, node.shape, dense_strides(node.shape))
-        inputs = tuple([self.views[source] for source in node.inputs])
+        inputs = tuple(map(self.views.__getitem__, node.inputs))
         if isinstance(op, ViewOp):
             return op.forward(inputs[0]) or self._through_copy(node, op, inputs[0])
         output = self.homes.get(node) or self._fresh(node)

@@ -35,6 +35,9 @@ _BOUNDED = frozenset({"sigmoid", "tanh", "erf", "sin", "cos", "reaches"})
 _UNBOUNDED = frozenset({"exp", "pow", "rdiv"})
 _MAGNIFYING = frozenset({"log", "sqrt", "pow", "rdiv"})
 _Norm = RowNorm | GroupNorm
+_Move = ViewOp | Concat | Pad | Resize | GetRows | Copy
+_Exact = Exact | ArgExtreme | ArgSort | ScatterRows
+_Normalising = _Norm | Softmax
 
 
 def narrowable(graph: Graph) -> set[Node]:
@@ -56,7 +59,8 @@ def narrowable(graph: Graph) -> set[Node]:
         if node in results and isinstance(node.op, ViewOp | Concat | ToPixels):
             results.update(node.inputs)
         unrounded.update(_read_unrounded(node, node in unrounded))
-        magnified.update(_magnified_by(node, node in magnified, magnitudes))
+        if node.epilogue or node in magnified or node.dtype == I32 or isinstance(node.op, Exact):
+            magnified.update(_magnified_by(node, node in magnified, magnitudes))
     return found
 
 
@@ -64,7 +68,7 @@ def _read_unrounded(node: Node, is_unrounded: bool) -> tuple[Node, ...]:
     """The sources that the node does not itself round to f16, or pass on to be rounded."""
     if node.op.is_contraction:
         return node.sources[_factors(node) :]
-    only_moves = isinstance(node.op, ViewOp | Concat | Pad | Resize | GetRows | Copy) and not node.epilogue
+    only_moves = isinstance(node.op, _Move) and not node.epilogue
     is_rounded = node.dtype == F16 or (node.dtype == F32 and not is_unrounded)
     return () if only_moves and is_rounded else node.sources
 
@@ -98,6 +102,10 @@ class _Magnitudes:
             self._constants[node] = node
         elif isinstance(node.op, ViewOp) and node.inputs[0] in self._constants:
             self._constants[node] = self._constants[node.inputs[0]]
+        elif isinstance(node.op, ViewOp):
+            self._computed[node] = self._computed[node.inputs[0]]
+            if node.inputs[0] in self._shrunk:
+                self._shrunk.add(node)
         else:
             magnitude = self._before_epilogue(node)
             for stage in node.epilogue:
@@ -121,11 +129,13 @@ class _Magnitudes:
 
     def _known_factor(self, stage: Stage[Node]) -> float:
         """The largest constant that the stage multiplies by, or 1 if it does something else."""
-        is_known = stage.tensor is None or stage.tensor in self._constants
-        return self._factor(stage) if stage.function in ("mul", "div") and is_known else 1.0
+        is_known = stage.function in ("mul", "div") and (
+            stage.tensor is None or stage.tensor in self._constants
+        )
+        return self._factor(stage) if is_known else 1.0
 
     def _is_shrunk(self, node: Node) -> bool:
-        starts_afresh = node.op.is_contraction or isinstance(node.op, _Norm | Softmax)
+        starts_afresh = node.op.is_contraction or isinstance(node.op, _Normalising)
         is_shrunk = not starts_afresh and not self._shrunk.isdisjoint(node.inputs)
         for stage in node.epilogue:
             if stage.function in ("add", "sub", "rsub") and stage.tensor in self._computed:
@@ -140,7 +150,7 @@ class _Magnitudes:
             return _PRODUCT_MAGNITUDE
         if isinstance(op, Input):
             return _PRODUCT_MAGNITUDE if node.dtype == F16 else math.inf
-        if isinstance(op, Exact | ArgExtreme | ArgSort | ScatterRows):
+        if isinstance(op, _Exact):
             return math.inf
         if isinstance(op, _Norm):
             return _NORMALISED_MAGNITUDE

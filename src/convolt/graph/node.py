@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Final, Generic, NamedTuple, TypeVar, cast
+from operator import attrgetter
+from typing import ClassVar, Final, Generic, NamedTuple, TypeVar
 
 from convolt.formats.dtypes import DType
 
@@ -17,25 +20,26 @@ Other = TypeVar("Other")
 MAX_STAGES = 6
 
 
-# The classes that planning makes by the ten thousand have `Final` fields, as frozen ones are slow to make.
-@dataclass(unsafe_hash=True, slots=True)
+# The classes that planning makes by the ten thousand never change, but frozen ones are slow to make.
+@dataclass(unsafe_hash=True, slots=True, init=False)
 class Stage(Generic[Operand]):
     """One elementwise step of an epilogue: `value = function(value, operand)`.
 
     The functions are listed in `definitions.elementwise`. A tensor operand broadcasts to the result.
     """
 
-    function: Final[str]
-    operand: Operand | float | None = None  # mypy takes no `Final` with a type variable
+    function: str
+    operand: Operand | float | None
+    tensor: Operand | None = field(
+        init=False, compare=False, repr=False
+    )  # the operand, unless it is a number
 
-    @property
-    def tensor(self) -> Operand | None:
-        return None if self.operand is None or isinstance(self.operand, float) else self.operand
+    def __init__(self, function: str, operand: Operand | float | None = None) -> None:
+        self.function, self.operand = function, operand
+        self.tensor = None if isinstance(operand, float) else operand
 
     def mapped(self, convert: Callable[[Operand], Other]) -> Stage[Other]:
-        if self.operand is None or isinstance(self.operand, float):
-            return cast("Stage[Other]", self)
-        return Stage(self.function, convert(self.operand))
+        return self if self.tensor is None else Stage(self.function, convert(self.tensor))  # type: ignore[return-value]
 
 
 class Cut(NamedTuple):
@@ -87,6 +91,9 @@ class Op:
         return OpPart(self, tuple(None if whole else cut for whole, cut in zip(spread, cuts, strict=True)))
 
 
+OpKinds = type[Op] | tuple[type[Op], ...]
+
+
 class Node:
     """One op applied to other nodes, with the shape and type of its result. It never changes."""
 
@@ -109,8 +116,8 @@ class Node:
         # What a pass makes of this node has the same lineage, so that a refusal can be traced back.
         self.lineage: Final = lineage or object()
         for stage in epilogue:
-            if isinstance(stage.operand, Node):
-                inputs += (stage.operand,)
+            if stage.tensor is not None:
+                inputs += (stage.tensor,)
         self.sources: Final[tuple[Node, ...]] = inputs  # its inputs, and then its epilogue's operands
 
     @staticmethod
@@ -163,33 +170,37 @@ class Graph:
 
     def readers(self) -> dict[Node, int]:
         """How often each node is read, counting once for each time that it is an output."""
-        counts = dict.fromkeys(self.nodes(), 0)
-        for source in (*self.outputs, *[source for node in counts for source in node.sources]):
-            counts[source] += 1
-        return counts
+        return self._readers
+
+    @functools.cached_property
+    def _readers(self) -> dict[Node, int]:
+        return Counter(itertools.chain(self.outputs, *map(attrgetter("sources"), self.nodes())))
 
     def outputs_for(self, inputs: Sequence[Node]) -> tuple[Node, ...]:
         """Returns the outputs as they are computed from these nodes, in place of the graph's own inputs."""
         passed = dict(zip(self.inputs, inputs, strict=True))
         return self.rewritten(lambda node, original: passed.get(original, node)).outputs
 
-    def rewritten(self, rule: Callable[[Node, Node], Node]) -> Graph:
-        """Replaces each node by `rule(node, original)`, where `node` already reads the replaced sources."""
+    def rewritten(self, rule: Callable[[Node, Node], Node], of: OpKinds = Op) -> Graph:
+        """Replaces each node with an op `of` these kinds by `rule(node, original)`.
+
+        There `node` already reads the replaced sources.
+        """
         new: dict[Node, Node] = {}  # only of the nodes that change
-        changed = new.keys()
-
-        def current(node: Node) -> Node:
-            return new.get(node, node)
-
+        is_untouched, get = new.keys().isdisjoint, new.get
         for original in self.nodes():
             node = original
-            if not changed.isdisjoint(original.sources):
-                epilogue = node.epilogue and tuple([stage.mapped(current) for stage in node.epilogue])
-                inputs = tuple(map(new.get, node.inputs, node.inputs))
+            if new and not is_untouched(node.sources):
+                inputs, epilogue = node.inputs, node.epilogue
+                if not is_untouched(node.sources[len(inputs) :]):
+                    epilogue = tuple([stage.mapped(lambda x: get(x, x)) for stage in epilogue])
+                inputs = tuple(map(get, inputs, inputs))
                 node = Node(node.op, inputs, node.shape, node.dtype, epilogue, node.lineage)
-            if (node := rule(node, original)) is not original:
+            if isinstance(node.op, of):
+                node = rule(node, original)
+            if node is not original:
                 new[original] = node
-        return replace(self, outputs=tuple(map(current, self.outputs))) if new else self
+        return replace(self, outputs=tuple(map(get, self.outputs, self.outputs))) if new else self
 
 
 def _sources_first(roots: Sequence[Node]) -> list[Node]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,9 +32,9 @@ _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 def optimise(graph: Graph) -> Graph:
     graph = share_repeats(join_patterns(graph))
-    graph = graph.rewritten(lambda node, _: _trim_taps(_fold_padding(node)))
+    graph = graph.rewritten(lambda node, _: _trim_taps(_fold_padding(node)), of=Conv)
     graph = _fuse_epilogues(graph)
-    return graph.rewritten(lambda node, _: _fold_channel_scales(node))
+    return graph.rewritten(lambda node, _: _fold_channel_scales(node), of=Conv)
 
 
 def _fold_padding(node: Node) -> Node:
@@ -71,17 +72,14 @@ def _fuse_epilogues(graph: Graph) -> Graph:
     readers = graph.readers()
 
     def fuse(node: Node, original: Node) -> Node:
-        if not isinstance(node.op, Copy) or node.dtype not in FLOATS:
+        if node.dtype not in FLOATS:
             return node
-        options = [(node.inputs[0], original.inputs[0], node.epilogue)]
-        if node.epilogue and node.epilogue[0].function in SWAPPED:
-            first, other = node.epilogue[0], original.epilogue[0].tensor
-            if first.tensor is not None and other is not None:
-                swapped = (Stage(SWAPPED[first.function], node.inputs[0]), *node.epilogue[1:])
-                options.append((first.tensor, other, swapped))
-        for producer, known_as, stages in options:
+        options = []
+        for option in _producers(node, original):
+            producer, known_as, stages = option
             if readers[known_as] == 1 and _can_extend(producer, node.shape, len(stages)):
                 return producer.changed(dtype=node.dtype, epilogue=producer.epilogue + stages)
+            options.append(option)
         for moved, known_as, stages in options:
             if stages and isinstance(moved.op, Permute) and readers[known_as] == 1:
                 (producer,) = moved.inputs
@@ -92,7 +90,16 @@ def _fuse_epilogues(graph: Graph) -> Graph:
                     return _fused_through(moved, moved.op, stages)
         return node
 
-    return graph.rewritten(fuse)
+    return graph.rewritten(fuse, of=Copy)
+
+
+def _producers(node: Node, original: Node) -> Iterator[tuple[Node, Node, tuple[Stage[Node], ...]]]:
+    """Yields each operand that the work could start from, as it is and as it was, with the stages for it."""
+    yield node.inputs[0], original.inputs[0], node.epilogue
+    if node.epilogue and node.epilogue[0].function in SWAPPED:
+        first, other = node.epilogue[0], original.epilogue[0].tensor
+        if first.tensor is not None and other is not None:
+            yield first.tensor, other, (Stage(SWAPPED[first.function], node.inputs[0]), *node.epilogue[1:])
 
 
 def _fused_through(moved: Node, permute: Permute, stages: Sequence[Stage[Node]]) -> Node:
@@ -121,7 +128,10 @@ def _can_extend(producer: Node, shape: Shape, stages: int) -> bool:
 def _fold_channel_scales(node: Node) -> Node:
     """Folds a convolution's leading per-channel scales and shifts, such as a batch norm, into its
     weight and one bias."""
-    if not isinstance(node.op, Conv) or not any(stage.function == "mul" for stage in node.epilogue):
+    leading = itertools.takewhile(
+        lambda stage: stage.function in ("add", "mul") and stage.tensor, node.epilogue
+    )
+    if "mul" not in [stage.function for stage in leading]:
         return node
     per_channel = (node.shape[1],) + (1,) * (len(node.shape) - 2)
     functions, vectors = [], []
@@ -162,7 +172,7 @@ def fold_upsampling(graph: Graph) -> Graph:
     Taps that fall on copies of one pixel are added up beforehand. After doubling, a 3×3 filter then takes
     4 products for each output and not 9, and the enlarged tensor never exists.
     """
-    return graph.rewritten(lambda node, _: _fold_upsampling(node))
+    return graph.rewritten(lambda node, _: _fold_upsampling(node), of=Conv)
 
 
 def _fold_upsampling(node: Node) -> Node:

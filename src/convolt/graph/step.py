@@ -11,7 +11,7 @@ from convolt.graph.view import View
 AnyOp = TypeVar("AnyOp", bound=Op, covariant=True)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)  # it never changes, but a frozen class is slow to make
 class Step(Generic[AnyOp]):
     """Writes `epilogue(op(*inputs))` to every element of `output`, and nowhere else.
 

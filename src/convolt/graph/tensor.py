@@ -42,7 +42,7 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._node.shape)
 
     @property
     def dtype(self) -> str:
@@ -50,13 +50,18 @@ class Tensor:
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         sizes = _flatten("reshape", shape)
-        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and self._node.size % known == 0:
+        if (
+            -1 in sizes
+            and sizes.count(-1) == 1
+            and (known := -math.prod(sizes)) > 0
+            and self._node.size % known == 0
+        ):
             sizes = tuple(self._node.size // known if size == -1 else size for size in sizes)
-        return self if sizes == self.shape else apply(Reshape(sizes), self)
+        return self if sizes == self._node.shape else Tensor(Node.apply(_reshape(sizes), self._node))
 
     def permute(self, *axes: int | Sequence[int]) -> Tensor:
-        order = tuple(axis_index("permute", axis, self.ndim) for axis in _flatten("permute", axes))
-        return self if order == tuple(range(self.ndim)) else apply(Permute(order), self)
+        op = _permute(_flatten("permute", axes), self.ndim)
+        return self if op is None else Tensor(Node.apply(op, self._node))
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
         order = list(range(self.ndim))
@@ -74,6 +79,9 @@ class Tensor:
         return x if sizes == x.shape else apply(Expand(sizes), x)
 
     def __getitem__(self, key: Any) -> Tensor:
+        if type(key) is int and self.ndim and -(size := self.shape[0]) <= key < size:  # as in unpacking
+            picked = self if size == 1 else apply(_row(key % size, self.shape), self)
+            return picked.reshape(self.shape[1:])
         ranges: list[range] = []
         shape: list[int] = []
         for item in _spell_out(key if isinstance(key, tuple) else (key,), self.ndim):
@@ -150,6 +158,23 @@ class Tensor:
         return f"Tensor({self.dtype}{list(self.shape)})"
 
 
+_ARRAYS = (Tensor, np.ndarray)
+
+# Networks repeat a few of these ops, and to make one takes longer than to find it.
+_reshape = functools.lru_cache(1024)(Reshape)
+
+
+@functools.lru_cache(1024)
+def _permute(axes: Shape, rank: int) -> Permute | None:
+    order = tuple(axis_index("permute", axis, rank) for axis in axes)
+    return None if order == tuple(range(rank)) else Permute(order)
+
+
+@functools.lru_cache(1024)
+def _row(index: int, shape: Shape) -> Slice:
+    return Slice((range(index, index + 1), *map(range, shape[1:])))
+
+
 def node_of(value: TensorLike) -> Node:
     """A tensor's node, or a constant with the values that an array has now."""
     if isinstance(value, Tensor):
@@ -177,7 +202,7 @@ def as_tensor(value: TensorLike) -> Tensor:
 
 def as_floats(value: TensorLike) -> Tensor:
     """Converts integers and blocks to floats, for the ops that have no kernel for them."""
-    tensor = as_tensor(value)
+    tensor = value if isinstance(value, Tensor) else Tensor(node_of(value))
     dtype = tensor._node.dtype
     return apply(Copy(F32), tensor) if dtype.is_blocked or dtype == I32 else tensor
 
@@ -189,7 +214,8 @@ def apply(op: Op, *inputs: TensorLike) -> Tensor:
 def pointwise(function: str, x: TensorLike, operand: TensorLike | None = None) -> Tensor:
     second: Node | float | None = None
     if operand is not None:
-        second = float(operand) if isinstance(operand, Real) else as_floats(operand)._node
+        is_number = not isinstance(operand, _ARRAYS) and isinstance(operand, Real)  # which is slow to tell
+        second = float(operand) if is_number else as_floats(operand)._node
     return Tensor(elementwise(as_floats(x)._node, Stage(function, second)))
 
 
@@ -205,7 +231,8 @@ def matmul(input: TensorLike, other: TensorLike) -> Tensor:
 
 
 def axis_index(op: str, axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, op, f"there is no axis {axis} in a tensor of {rank} axes")
+    if not -rank <= axis < rank:
+        raise UsageError(f"{op}: there is no axis {axis} in a tensor of {rank} axes")
     return axis % rank
 
 
@@ -217,7 +244,11 @@ def integers(op: str, what: str, values: Any) -> Shape:
 
 
 def _flatten(op: str, arguments: tuple[Any, ...]) -> Shape:
-    listed = len(arguments) == 1 and isinstance(arguments[0], (tuple, list, Sequence))
+    listed = (
+        len(arguments) == 1
+        and type(arguments[0]) is not int
+        and isinstance(arguments[0], (tuple, list, Sequence))
+    )
     return integers(op, "the arguments", arguments[0] if listed else arguments)
 
 

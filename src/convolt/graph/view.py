@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.formats.dtypes import DType
+from convolt.formats.dtypes import F32, DType
 from convolt.graph.host_bytes import HostBytes
 from convolt.graph.node import Shape
 
@@ -22,6 +22,9 @@ class Role(enum.Enum):
     OUTPUT = "output"
     CONSTANT = "constant"
     TEMPORARY = "temporary"
+
+
+_CONSTANT = Role.CONSTANT  # an enum's members are slow to look up
 
 
 @dataclass(eq=False, slots=True)
@@ -41,11 +44,11 @@ class Storage:
 
     @staticmethod
     def holding(data: HostBytes) -> Storage:
-        return Storage(data.nbytes, Role.CONSTANT, data.key, data)
+        return Storage(data.nbytes, _CONSTANT, data.key, data)
 
     def derived(self, recipe: str, nbytes: int) -> Storage:
         """A constant that a set-up launch makes from this one."""
-        return Storage(nbytes, Role.CONSTANT, (self.key, recipe), None, self, recipe)
+        return Storage(nbytes, _CONSTANT, (self.key, recipe), None, self, recipe)
 
 
 @dataclass(unsafe_hash=True, slots=True)
@@ -97,7 +100,7 @@ class View:
 
     @property
     def is_constant(self) -> bool:
-        return self.storage.role is Role.CONSTANT
+        return self.storage.role is _CONSTANT
 
     @property
     def size(self) -> int:
@@ -136,7 +139,9 @@ class View:
     def broadcast(self, shape: Shape) -> View:
         if shape == self.shape:
             return self
-        return self._with_axes(shape, _broadcast_strides(self.shape, self.strides, shape))
+        return View(
+            self.storage, self.dtype, shape, _broadcast_strides(self.shape, self.strides, shape), self.offset
+        )
 
     def unsqueezed(self, axis: int, count: int = 1) -> View:
         """The same elements, with `count` new axes of length 1 before `axis`."""
@@ -145,20 +150,8 @@ class View:
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in row-major order under another shape, or None if that takes a copy."""
-        if self.size == 0 or self.is_dense:
-            return self._with_axes(shape, dense_strides(shape))
-        (merged,) = merge_axes([self])
-        runs = list(zip(merged.shape, merged.strides, strict=True))
-        strides: list[int] = []
-        length, stride = runs.pop()
-        for n in reversed(shape):
-            if length == 1 and n > 1:
-                length, stride = runs.pop()
-            if length % n:
-                return None
-            strides.insert(0, stride)
-            length, stride = length // n, stride * n
-        return self._with_axes(shape, tuple(strides))
+        strides = _reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else View(self.storage, self.dtype, shape, strides, self.offset)
 
     def array(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
         """This view over its storage's bytes.
@@ -190,6 +183,25 @@ def _byte_range(dtype: DType, shape: Shape, strides: Shape, offset: int) -> tupl
     first = offset + sum(reach for reach in reaches if reach < 0)
     last = offset + sum(reach for reach in reaches if reach > 0)
     return dtype.nbytes(first), dtype.nbytes(last + 1)
+
+
+@functools.lru_cache(4096)
+def _reshaped_strides(old: Shape, old_strides: Shape, new: Shape) -> Shape | None:
+    view = View(Storage(0), F32, old, old_strides)
+    if view.size == 0 or view.is_dense:
+        return dense_strides(new)
+    (merged,) = merge_axes([view])
+    runs = list(zip(merged.shape, merged.strides, strict=True))
+    strides: list[int] = []
+    length, stride = runs.pop()
+    for n in reversed(new):
+        if length == 1 and n > 1:
+            length, stride = runs.pop()
+        if length % n:
+            return None
+        strides.insert(0, stride)
+        length, stride = length // n, stride * n
+    return tuple(strides)
 
 
 @functools.lru_cache(4096)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from convolt.errors import UsageError
 from convolt.formats.dtypes import dtype_named
 from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.convolution import Conv, ConvTranspose, DeformConv, Im2Col, Padding
@@ -148,7 +149,8 @@ def _conv(
     groups: int,
 ) -> Tensor:
     name, kernel = f"conv{axes}d", as_floats(weight)
-    require(kernel.ndim == axes + 2, name, f"the weight needs {axes + 2} axes, not {list(kernel.shape)}")
+    if kernel.ndim != axes + 2:
+        raise UsageError(f"{name}: the weight needs {axes + 2} axes, not {list(kernel.shape)}")
     strides, dilations = per_axis(name, "stride", stride, axes), per_axis(name, "dilation", dilation, axes)
     op = Conv(strides, _padding(name, padding, kernel.shape[2:], strides, dilations), dilations, groups)
     return _with_bias(op, axes, x, kernel, bias)

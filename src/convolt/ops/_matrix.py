@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from convolt.errors import UsageError
 from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.matrix import GetRows, MatMul, Softmax
 from convolt.graph.tensor import Tensor, TensorLike, apply, as_floats, as_tensor, axis_index
@@ -11,7 +12,8 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
     """Computes `input @ weight.T + bias`. A quantised weight stays packed in device memory."""
     x, matrix = as_floats(input), as_tensor(weight)
     require(x.ndim >= 1, "linear", "the input has no axes")
-    require(matrix.ndim == 2, "linear", f"the weight needs 2 axes, not {list(matrix.shape)}")
+    if matrix.ndim != 2:
+        raise UsageError(f"linear: the weight needs 2 axes, not {list(matrix.shape)}")
     result = apply(
         MatMul(), x[None] if x.ndim == 1 else x, as_floats(matrix) if matrix.dtype == "i32" else matrix
     )

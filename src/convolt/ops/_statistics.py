@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from convolt.errors import UsageError
 from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.statistics import GroupNorm, RowNorm
 from convolt.graph.tensor import Tensor, TensorLike, apply, as_floats, integers
@@ -72,16 +73,18 @@ def instance_norm(
 def _row_norm(
     op: RowNorm, input: TensorLike, sizes: Sizes, weight: TensorLike | None, bias: TensorLike | None
 ) -> Tensor:
-    x, shape = as_floats(input), integers(op.name, "normalized_shape", sizes if np.ndim(sizes) else [sizes])
-    fits = len(shape) > 0 and x.shape[-len(shape) :] == shape
-    require(fits, op.name, f"the input {list(x.shape)} does not end in {list(shape)}")
+    listed = [sizes] if type(sizes) is int or not np.ndim(sizes) else sizes
+    x, shape = as_floats(input), integers(op.name, "normalized_shape", listed)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise UsageError(f"{op.name}: the input {list(x.shape)} does not end in {list(shape)}")
 
     def row(what: str, values: TensorLike) -> Tensor:
         given = as_floats(values)
-        require(given.shape == shape, op.name, f"{what} needs shape {list(shape)}, not {list(given.shape)}")
-        return given.reshape(math.prod(shape))
+        if given.shape != shape:
+            raise UsageError(f"{op.name}: {what} needs shape {list(shape)}, not {list(given.shape)}")
+        return given if len(shape) == 1 else given.reshape(math.prod(shape))
 
-    rows = apply(op, x.reshape(*x.shape[: -len(shape)], math.prod(shape)))
+    rows = apply(op, x if len(shape) == 1 else x.reshape(*x.shape[: -len(shape)], math.prod(shape)))
     if weight is not None:
         rows = rows * row("the weight", weight)
     return (rows if bias is None else rows + row("the bias", bias)).reshape(x.shape)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -39,21 +40,27 @@ class Constants:
         self._device = device
         self._launches = launches
         self._wanted = _constants_read(launches)
-        self._makers: dict[Storage, list[Launch]] = defaultdict(list)
-        for launch in setup:
-            for view in launch.writes:
-                self._makers[view.storage].append(launch)
+        self._setup = setup
         self._distinct = {storage.key: storage for storage in self._wanted}
         self.nbytes = _total(self._distinct.values())
         # The least that loading needs besides.
-        self.scratch_bytes = max((_total(_sources(each)) for each in self._distinct.values()), default=0)
+        derived = [each for each in self._distinct.values() if each.source is not None]
+        self.scratch_bytes = max([_total(_sources(each)) for each in derived], default=0)
+
+    @functools.cached_property
+    def _makers(self) -> dict[Storage, list[Launch]]:
+        makers: dict[Storage, list[Launch]] = defaultdict(list)
+        for launch in self._setup:
+            for view in launch.writes:
+                makers[view.storage].append(launch)
+        return makers
 
     def resident(self) -> dict[Hashable, Place]:
         on_device = _resident.setdefault(self._device, weakref.WeakValueDictionary())
         return {key: place for key in self._distinct if (place := on_device.get(key)) is not None}
 
-    def missing_bytes(self) -> int:
-        return self.nbytes - _total(self._distinct[key] for key in self.resident())
+    def missing_bytes(self, resident: Container[Hashable]) -> int:
+        return _total(storage for key, storage in self._distinct.items() if key not in resident)
 
     def load(self, scratch_bytes: int) -> dict[Storage, Place]:
         """Packs as many at a time as have their sources within `scratch_bytes`, and one at least."""

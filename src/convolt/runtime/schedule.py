@@ -50,10 +50,10 @@ def schedule(placement: Placement, guard: int = 0, keep_inputs: bool = False) ->
     for device, steps in itertools.groupby(placement.steps, lambda placed: placed.device):
         setup: list[Launch] = []
         launches: list[Launch] = []
-        for launch in (launch for placed in steps for launch in placed.launches):
+        for launch in [launch for placed in steps for launch in placed.launches]:
             (setup if launch.is_setup else launches).append(launch)
         inputs, imports = [], []
-        for storage in dict.fromkeys(view.storage for launch in launches for view in launch.reads):
+        for storage in dict.fromkeys([view.storage for launch in launches for view in launch.reads]):
             if storage.role is Role.CONSTANT:
                 constants[device][storage.key] = aligned(storage.nbytes)
             elif storage.role is Role.INPUT and device not in current[storage]:
@@ -64,11 +64,13 @@ def schedule(placement: Placement, guard: int = 0, keep_inputs: bool = False) ->
         for storage in inputs + imports:
             current[storage].add(device)
             use(device, storage)
+        born, dying = births[device], deaths[device]
         for launch in launches:
             clock += 1
             for view in launch.reads + launch.writes:
                 if not view.is_constant:
-                    use(device, view.storage)
+                    born.setdefault(view.storage, clock)
+                    dying[view.storage] = clock
             for view in launch.writes:
                 writer[view.storage], current[view.storage] = device, {device}
         segments.append(Segment(device, tuple(inputs), tuple(imports), tuple(setup), tuple(launches)))

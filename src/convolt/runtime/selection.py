@@ -31,15 +31,21 @@ class Selections:
         operands = [view.storage for view in views]
         if (largest := max([storage.nbytes for storage in operands])) > device.max_buffer_bytes:
             return _too_large(largest, device)
-        kind = (
-            device,
-            repr(step.op),  # which unlike equality tells -0.0 from 0.0
-            *[(stage.function, stage.tensor is None and repr(stage.operand)) for stage in step.epilogue],
-            *[(view.geometry, view.is_constant, operands.index(view.storage)) for view in views],
-        )
-        answer = self._answers.get(kind)
+        kind: list[Hashable] = [device, repr(step.op)]  # unlike equality, text tells -0.0 from 0.0
+        for stage in step.epilogue:
+            kind += stage.function, isinstance(stage.operand, float) and stage.operand.hex()
+        for view, storage in zip(views, operands, strict=True):
+            kind += (
+                view.dtype,
+                view.shape,
+                view.strides,
+                view.offset,
+                view.is_constant,
+                operands.index(storage),
+            )
+        answer = self._answers.get(key := tuple(kind))
         if answer is None:
-            answer = self._answers[kind] = self._select(device, step, operands)
+            answer = self._answers[key] = self._select(device, step, operands)
             return answer if isinstance(answer, Refusal) else answer.launches
         return answer if isinstance(answer, Refusal) else _repeated(answer, operands)
 
@@ -65,7 +71,8 @@ def _repeated(first: _Selected, operands: Sequence[Storage]) -> list[Launch]:
     counterparts = dict(zip(first.operands, operands, strict=True))
 
     def moved(view: View) -> View:
-        return view.moved_to(counterparts.get(view.storage) or _counterpart(view.storage, counterparts))
+        storage = counterparts.get(view.storage) or _counterpart(view.storage, counterparts)
+        return View(storage, view.dtype, view.shape, view.strides, view.offset)
 
     return [
         launch.with_views(tuple(map(moved, launch.reads)), tuple(map(moved, launch.writes)))

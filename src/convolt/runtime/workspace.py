@@ -134,8 +134,9 @@ class Workspace:
     def _has_room(self, plan: Plan, footprint: Footprint) -> bool:
         """Whether the plan fits beside the recorded shapes, once their arenas are freed."""
         arrays = max(self._array_bytes(), footprint.arguments + footprint.results)
-        added = plan.constants.missing_bytes() + max(sum(self._arena_sizes(plan)), footprint.working)
-        held = _nbytes(self._buffers() | _resident(plan))
+        resident = plan.constants.resident()
+        added = plan.constants.missing_bytes(resident) + max(sum(self._arena_sizes(plan)), footprint.working)
+        held = _nbytes(self._buffers() | {place.buffer for place in resident.values()})
         within_limit = self.limit is None or held + added + arrays <= self.limit
         return within_limit and added + arrays - footprint.arguments <= self.device.free_bytes()
 

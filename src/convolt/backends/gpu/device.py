@@ -40,6 +40,7 @@ from convolt.graph.node import Op
 from convolt.graph.step import Step
 
 _MAPPED_BYTES, _MAPPED_LAUNCHES = 2**16, 64  # past these, the time of two copies does not show
+_ADDRESS = struct.Struct("<Q")
 
 
 class GpuDevice(Device):
@@ -218,14 +219,14 @@ def _with_addresses(numbers: bytes, launch: GpuLaunch, places: Places) -> bytes:
     for path, position in launch.addresses.items():
         view = views[position]
         place = places[view.storage]
-        address = cast("GpuBuffer", place.buffer).address + place.offset + view.byte_offset
-        struct.pack_into("<Q", packed, launch.variant.arguments[path][0], address)
+        address = place.buffer.address + place.offset + (view.offset and view.byte_offset)  # type: ignore[attr-defined]
+        _ADDRESS.pack_into(packed, launch.variant.arguments[path][0], address)
     return bytes(packed)
 
 
 def _seconds(launches: Sequence[Launch]) -> list[float]:
-    return [cast(GpuLaunch, launch).seconds + LEAST_SECONDS for launch in launches]
+    return [launch.seconds + LEAST_SECONDS for launch in cast(Sequence[GpuLaunch], launches)]
 
 
 def _buffers(places: Places) -> list[GpuBuffer]:
-    return list({cast(GpuBuffer, place.buffer) for place in places.values()})
+    return cast(list[GpuBuffer], list({place.buffer for place in places.values()}))

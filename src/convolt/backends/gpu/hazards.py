@@ -29,11 +29,14 @@ def waits(launches: Sequence[Launch], places: Places) -> list[bool]:
         place, (start, end) = places[view.storage], view.byte_range
         return place.buffer, place.offset + start, place.offset + end, view
 
+    # Nothing overwrites a constant that no launch here makes.
+    made = {view.storage for launch in launches for view in launch.writes}
     result: list[bool] = []
     read: list[_Span] = []
     written: list[_Span] = []
     for launch in launches:
-        reads, writes = list(map(span, launch.reads)), list(map(span, launch.writes))
+        reads = [span(view) for view in launch.reads if not view.is_constant or view.storage in made]
+        writes = list(map(span, launch.writes))
         must_wait = (
             not result
             or len(written) >= _MAX_OVERLAPPING

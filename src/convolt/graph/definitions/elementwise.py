@@ -96,6 +96,7 @@ _TO_F32 = Copy()
 
 def elementwise(x: Node, stage: Stage[Node]) -> Node:
     other = stage.tensor or x
-    require_floats(stage.function, x, other)
+    if x.dtype is not F32 or other.dtype is not F32:
+        require_floats(stage.function, x, other)
     shape = x.shape if other.shape == x.shape else broadcast_shapes(stage.function, x.shape, other.shape)
     return Node(_TO_F32, (x,), shape, F32, (stage,))

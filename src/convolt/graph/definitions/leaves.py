@@ -14,7 +14,7 @@ class Input(Op):
     name = "input"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # it never changes, but a frozen class is slow to make
 class Constant(Op):
     """`data` has the elements, or the blocks, densely in row-major order."""
 

@@ -77,7 +77,8 @@ class Slice(ViewOp):
 
     def forward(self, source: View) -> View:
         for axis, kept in enumerate(self.ranges):
-            source = source.sliced(axis, kept.start, len(kept), kept.step)
+            if len(kept) != source.shape[axis] or kept.step != 1:
+                source = source.sliced(axis, kept.start, len(kept), kept.step)
         return source
 
 

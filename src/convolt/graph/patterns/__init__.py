@@ -30,30 +30,43 @@ def join_patterns(graph: Graph) -> Graph:
         elif isinstance(node.op, MatMul) and is_private_attention(original, readers):
             found = attention(node)
         elif (function := stage_function(node)) == "add":
-            found = _modulation(node) or _mixed_pairs(node)
+            if _has_two_tensors(node.sources[0]) or _has_two_tensors(node.sources[-1]):
+                found = _modulation(node) or _mixed_pairs(node)
         elif function in ("mul", "div"):
-            found = gated_activation(node) or norm(node) if len(node.sources) == 2 else cancelled_factor(node)
+            if len(node.sources) == 1:
+                found = cancelled_factor(node)
+            elif node.sources[0].epilogue or node.sources[1].epilogue:  # a gate or a root
+                found = gated_activation(node) or norm(node)
         return found or node
 
-    return graph.rewritten(join)
+    return graph.rewritten(join, of=(Copy, MatMul, Slice))
+
+
+def _has_two_tensors(node: Node) -> bool:
+    return len(node.sources) == 2 and len(node.inputs) == 1
 
 
 def share_repeats(graph: Graph) -> Graph:
     """Computes equal nodes once. Products are left alone, as ggml's benchmarks repeat them on purpose."""
+    by_sources: dict[tuple[Node, ...], Node] = {}
     known: dict[Hashable, Node] = {}
 
     def share(node: Node, _: Node) -> Node:
         if not node.sources or node.op.is_contraction:
             return node
-        first = known.setdefault((node.op, node.inputs, node.epilogue, node.dtype), node)
+        if (sibling := by_sources.setdefault(node.sources, node)) is node:  # as most are, and quick to tell
+            return node
+        known.setdefault(_computation(sibling), sibling)
+        first = known.setdefault(_computation(node), node)
         # Unlike equality, text tells -0.0 from 0.0.
-        return (
-            first
-            if first is node or repr((first.op, first.epilogue)) == repr((node.op, node.epilogue))
-            else node
-        )
+        is_same = first is node or repr((first.op, first.epilogue)) == repr((node.op, node.epilogue))
+        return first if is_same else node
 
     return graph.rewritten(share)
+
+
+def _computation(node: Node) -> Hashable:
+    return node.op, node.inputs, node.epilogue, node.dtype
 
 
 def _unpadded(node: Node, op: Slice) -> Node | None:

@@ -1,8 +1,8 @@
 """Estimates a launch's time, so that tiles are chosen from the problem and the device and from no list.
 
-Times are in clock cycles of one core. The rates were fitted to timings of the variants on an H100. Over 672
-of them on matrix units, from 63 layers, the median error is 12%, and the choice takes 3% longer than the
-best. Only their ratios matter elsewhere.
+Times are in clock cycles of one core. `benchmarks/fit_costs.py` fitted the rates to 859 timings of 108 layers
+on an H200: an estimate is off by 11%, and a choice takes 2% longer than the best. They are no peak rates, as
+the model adds up work that a core overlaps. Only their ratios matter on other GPUs.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ MEMORY_LATENCY = 310
 SPARE_REGISTERS = 54  # a thread's, besides its sums and the operands that it has in flight
 
 # What a core does in a cycle.
-MATRIX_PRODUCTS = 1400
-STREAMED_PRODUCTS = 2000  # with no staging of weights between them
+MATRIX_PRODUCTS = 1900
+STREAMED_PRODUCTS = 5100  # with no staging of weights between them
 SCALAR_PRODUCTS = 138
 SHARED_BYTES = 120
 MEMORY_BYTES = 30  # when all cores load at once
@@ -34,8 +34,8 @@ FINISHED_SUMS = 5.3
 STAGED_PRODUCTS = 90  # of a depthwise filter, from shared memory
 
 # Waits that only other workgroups can hide.
-FINISHING_LATENCY = 96  # for each octet that a thread finishes
-BARRIER_LATENCY = 76  # for each step's input
+FINISHING_LATENCY = 120  # for each octet that a thread finishes
+BARRIER_LATENCY = 49  # for each step's input
 WEIGHT_LATENCY = 430  # for each turn of the queue of weights
 COLUMN_LATENCY = 340  # for each tap of a depthwise filter's column
 STALLED_SHARE = 0.15  # of a step, for a warp that has a matrix unit to itself
