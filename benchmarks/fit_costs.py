@@ -2,6 +2,8 @@
 
 python benchmarks/fit_costs.py measure TIMES.json [-b DEVICE]    # on a GPU, in a minute or two
 python benchmarks/fit_costs.py fit TIMES.json                    # anywhere; prints the rates
+
+`fitted_times.json` has the times behind today's rates.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from fitted_layers import Layer, layers
 from sections.devices import Gpu
@@ -32,7 +34,7 @@ from convolt.harness.tuning.rivals import Bench
 RATES = (
     *("STREAMED_PRODUCTS", "MATRIX_PRODUCTS", "SHARED_BYTES", "MEMORY_BYTES", "CONVERTED_BYTES"),
     *("GATHERED_ELEMENTS", "NARROWED_ELEMENTS", "SPILLED_REGISTERS", "FINISHED_SUMS", "STAGED_PRODUCTS"),
-    *("FINISHING_LATENCY", "BARRIER_LATENCY", "WEIGHT_LATENCY", "COLUMN_LATENCY", "STALLED_SHARE"),
+    *("FINISHING_LATENCY", "BARRIER_LATENCY", "WEIGHT_LATENCY", "COLUMN_LATENCY", "LONE_SLOWDOWN"),
     "MEMORY_LATENCY",
 )
 _CYCLES_A_MICROSECOND = 1755  # an H100's
@@ -124,6 +126,13 @@ def fit(times: Times, device: Capabilities) -> None:
     print(*(f"{name} = {float(f'{getattr(cost, name):.3g}'):g}" for name in RATES), sep="\n")
 
 
+def read(path: Path) -> tuple[Times, Capabilities]:
+    stored = json.loads(path.read_text("utf-8"))
+    fields: dict[str, Any] = stored["capabilities"]
+    sets = {name: frozenset(fields[name]) for name in ("features", "matrix_sizes")}
+    return stored["times"], Capabilities(**fields | sets)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=("measure", "fit"))
@@ -135,10 +144,7 @@ def main() -> None:
         stored = {"card": device.info.description, "capabilities": dataclasses.asdict(device.capabilities)}
         options.times.write_text(json.dumps(stored | {"times": measure(device)}, default=sorted, indent=1))
     else:
-        stored = json.loads(options.times.read_text("utf-8"))
-        fields = cast(dict[str, Any], stored["capabilities"])
-        sets = {name: frozenset(fields[name]) for name in ("features", "matrix_sizes")}
-        fit(cast(Times, stored["times"]), Capabilities(**fields | sets))
+        fit(*read(options.times))
 
 
 if __name__ == "__main__":

@@ -147,6 +147,17 @@ def _networks(**peers: str) -> Callable[[Stored], list[str]]:
     return body
 
 
+def _compiled(result: Stored) -> list[str]:
+    peers, parts = {"torch_compile": "torch.compile", "torch_cuda_graph": "cuDNN"}, []
+    for title, is_drawn in ("Profiled network (batch)", False), ("Drawn network (batch)", True):
+        rows = [row for row in result["rows"] if row["drawn"] == is_drawn]
+        parts += [
+            *_means(rows, peers),
+            table([_CASE._replace(title=title), *_compared(rows, peers, 1e3)], rows),
+        ]
+    return parts
+
+
 def _startup(result: Stored) -> list[str]:
     columns = [_CASE._replace(title="Pipeline cache"), Column("Runs", lambda row: str(row["runs"]))]
     return [f"Weights: {result['weights']}.", table([*columns, _time("Seconds", unit=1e6)], result["rows"])]
@@ -242,6 +253,9 @@ _GPU_NETWORKS = _networks(
 _BODIES: dict[str, Callable[[Stored], list[str]]] = {
     "conv2d-gpu": _against(ggml="ggml", torch="cuDNN"),
     "random-gpu": _against(ggml="ggml"),
+    "quantised-gpu": _against(ggml="ggml"),
+    "dense-gpu": _against(released="the release"),
+    "compiled-gpu": _compiled,
     "matrix-gpu": _matrix,
     "no-matrix-gpu": _against(ggml="ggml"),
     "ops-gpu": _ops,

@@ -78,6 +78,12 @@ def _over_replay(result: Stored) -> list[float | None]:
     return [row["time_us"] / row["peers"]["replay"] for row in result["rows"]]
 
 
+def _against_torch_compile(*, is_drawn: bool) -> Values:
+    return lambda result: [
+        figures.ratio(row, "torch_compile") for row in result["rows"] if row["drawn"] == is_drawn
+    ]
+
+
 def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu") -> SpeedTarget:
     work = f"{name} against {'eager PyTorch' if peer == 'torch_eager' else 'a CUDA graph'}"
     return SpeedTarget(
@@ -86,6 +92,7 @@ def _network(name: str, bar: float, peer: str = "torch_eager", kind: str = "gpu"
 
 
 _mean = statistics.geometric_mean
+_PROFILED, _DRAWN = (_against_torch_compile(is_drawn=each) for each in (False, True))
 _MATRIX_SHARES = _shares("flops", ("CONV_2D", "MUL_MAT", "CONV_3D"))
 _COPY_SHARES = _shares("nbytes", figures.STREAMING_OPS)
 
@@ -115,6 +122,13 @@ TARGETS = (
     ),
     SpeedTarget("Without matrix units against ggml, mean", "no-matrix-gpu", _ratios("ggml"), _mean, 1.2),
     SpeedTarget("Share of the copy bandwidth, worst", "ops-gpu", _COPY_SHARES, min, 0.6, "{:.0%}"),
+    SpeedTarget("Dense 3×3 layers at f32 against c786746, worst", "dense-gpu", _ratios("released"), min, 1.4),
+    SpeedTarget("Quantised MUL_MAT against ggml, mean", "quantised-gpu", _ratios("ggml"), _mean, 1.15),
+    SpeedTarget("Quantised MUL_MAT against ggml, worst", "quantised-gpu", _ratios("ggml"), min, 1),
+    SpeedTarget("Nine networks against torch.compile, mean", "compiled-gpu", _PROFILED, _mean, 0.85),
+    SpeedTarget("Nine networks against torch.compile, worst", "compiled-gpu", _PROFILED, min, 0.6),
+    SpeedTarget("Six drawn networks against torch.compile, mean", "compiled-gpu", _DRAWN, _mean, 0.75),
+    _network("gemma-3-vision", 0.85, "torch_cuda_graph"),
     _network("real-esrgan-x4plus", 1.5, "torch_cuda_graph"),
     *(_network(name, 1.5) for name in ("resnet-50", "depth-anything-small", "mobile-sam")),
     *(_network(name, 0.5) for name in ("gemma-3-vision", "wan-2.1-decode", "birefnet")),

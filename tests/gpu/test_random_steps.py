@@ -121,8 +121,10 @@ def test_a_step_does_without_a_removed_family_or_is_declined(gpu, steps, family)
         assert kernels or family in reason
 
 
-# The peak kernels serve no step: test_ceilings.py removes those.
-@pytest.mark.parametrize("prefix", sorted({family.split("_")[0] for family in FAMILIES} - {"peak"}))
+# The peak kernels serve no step: test_ceilings.py removes those. No step needs Winograd's.
+@pytest.mark.parametrize(
+    "prefix", sorted({family.split("_")[0] for family in FAMILIES} - {"peak", "winograd"})
+)
 def test_removing_a_kernel_and_its_rivals_makes_its_steps_unsupported(gpu, steps, prefix):
     whole, device = open_device(gpu), restricted(gpu, lambda kernel: not kernel.name.startswith(prefix))
     users = [step for step in steps if any(k.name.startswith(prefix) for k in selected(whole, step)[0])]

@@ -98,14 +98,14 @@ def test_tiles_that_are_known_to_spill_are_not_tried(gpu, traits, precision, spi
         found = set()
         for outputs in 32, 64, 128:
             weight = uniform(outputs, 64, 3, 3)
-            *_, launch = planned(
+            launches = planned(
                 device,
                 lambda x, w=weight: ops.conv2d(x, w),
                 (1, 64, 258, 258),
                 dtype=F16,
                 precision=precision,
             )
-            found.add(launch.kernel.split("_", 2)[2])
+            found |= {each.kernel.split("_", 2)[2] for each in launches if each.kernel.startswith("conv_")}
         return found
 
     assert tiles(restricted(gpu, **NVIDIA, **traits)).isdisjoint(spilling)

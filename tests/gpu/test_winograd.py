@@ -9,9 +9,13 @@ from support.gpu import planned, restricted, run_watched
 
 from convolt import ops
 from convolt.backends.gpu.selectors import scratch
+from convolt.formats.dtypes import F32
+from convolt.graph.trace import TensorType
+from convolt.runtime.compiled_function import CompiledFunction
 from convolt.runtime.inspection.self_check import taking_way
+from convolt.runtime.workspace import Workspace
 
-TRANSFORMS = {"winograd_input", "winograd_output"}
+TRANSFORMS = {"winograd_weights", "winograd_input", "winograd_output"}
 
 
 @pytest.fixture
@@ -27,7 +31,8 @@ def doubles(*arrays):
 @pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_planar_layer_with_an_epilogue(device, precision, padding):
-    x, weight, bias = uniform(2, 64, 23, 18), uniform(72, 64, 3, 3), uniform(72)
+    x, bias = uniform(2, 64, 23, 18), uniform(72)
+    weight = np.float32(uniform(72, 64, 3, 3, dtype=np.float16))  # exact at either precision
     expected = F.relu(F.conv2d(*doubles(x, weight, bias), padding=padding))
     residual = uniform(*expected.shape)
 
@@ -50,9 +55,24 @@ def test_channels_last_and_variable_weights_in_several_runs_of_blocks(device, mo
     launches = [launch.kernel for launch in planned(device, layer, x.shape, weight.shape)]
     assert launches.count("winograd_input") > 1
     (result,), kernels = run_watched(device, layer, x, weight)
-    assert kernels >= {*TRANSFORMS, "winograd_weights"}
+    assert kernels >= TRANSFORMS
     expected = F.conv2d(*doubles(x.transpose(0, 3, 1, 2), weight), padding=1)
     assert nmse(result, expected.permute(0, 2, 3, 1)) < 1e-11
+
+
+def test_a_program_that_is_short_of_memory_does_without_the_scratch_memory(device, monkeypatch):
+    weight, x = uniform(64, 64, 3, 3), uniform(1, 64, 40, 40)
+
+    def plan(limit=None):
+        function = CompiledFunction(lambda x: ops.conv2d(x, weight), Workspace(device, limit), "f32", False)
+        return function.plan([TensorType(x.shape, F32)])
+
+    lavish, frugal = plan(), plan(limit=2**30)
+    assert set(lavish.placement.steps[0].kernels) >= TRANSFORMS
+    assert lavish.footprint().constants == frugal.footprint().constants == weight.nbytes
+    assert frugal.footprint().working < 2 * x.nbytes < lavish.footprint().working
+    monkeypatch.setattr(device, "free_bytes", lambda: frugal.footprint().nbytes)
+    assert plan().footprint() == frugal.footprint()
 
 
 @pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}], ids=str)

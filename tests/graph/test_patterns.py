@@ -77,6 +77,18 @@ CASES = {
         HEADS,
         "matmul softmax matmul",
     ),
+    "scaled queries": (lambda o, q, k, v: o.softmax(scores(q * 0.3, k), -1) @ v, HEADS, "attention"),
+    "tiny queries": (lambda o, q, k, v: o.softmax(scores(q * 1e-3, k), -1) @ v, HEADS, "copy attention"),
+    "a scale and a residual behind a permutation": (
+        lambda o, x, w: (x @ w).permute(2, 0, 1) * w[:, :1, None] + x.permute(2, 0, 1),
+        [(2, 5, 8), (8, 8)],
+        "matmul",
+    ),
+    "a permutation that is widened": (
+        lambda o, x, w: (x[:1] @ w).permute(1, 0) + w,
+        LAYER,
+        "matmul copy",
+    ),
     "divided scores": (lambda o, q, k, v: o.softmax(scores(q, k) / 3, -1) @ v, HEADS, "attention"),
     "shifted windows": (windows, [*WINDOWS, (1, 2, 5, 5), (1, 3, 1, 5, 5)], "copy attention"),
     "windows with a bias for each": (

@@ -21,6 +21,7 @@ from convolt.harness.ggml_cases.engines.base import EngineTarget
 from convolt.harness.ggml_cases.graphs import case_graph
 from convolt.harness.ggml_cases.jobs import CaseJob
 from convolt.harness.ggml_cases.kinds import KINDS
+from convolt.runtime.inspection.self_check import taking_way
 from convolt.runtime.placement import place
 
 
@@ -85,6 +86,10 @@ def problems():
             *((2, 70, 20), (2, 75, 20), (2, 75, 40), (70, 75)),
         ),
         OpProblem(lambda x: ops.conv2d(x, uniform(9, 1, 5, 5), padding=2, groups=9), (1, 9, 19, 24)),
+        OpProblem(
+            lambda x: ops.conv2d(ops.cast(x, "f16").permute(0, 3, 1, 2), uniform(40, 1, 3, 3), groups=40),
+            (1, 19, 24, 40),
+        ),
         OpProblem(lambda x: wrapped(ops.cast(x * 600, "i32"), np.dtype("int8")), (40, 9)),
         OpProblem(lambda x: ops.argmax(x, 1), (40, 90)),
         OpProblem(lambda x, y: put(x, ops.cast(ops.abs(y[:, 0]) * 5, "i32"), y, 0, "add"), (5, 9), (30, 9)),
@@ -115,7 +120,16 @@ def forced(gpu, kernel, problem):
 
 
 # No op selects the kernels that measure ceilings; test_ceilings.py executes those.
-OP_KERNELS = [kernel for kernel in METAL_KERNELS if not kernel.family.startswith("peak_")]
+OP_KERNELS = [kernel for kernel in METAL_KERNELS if not kernel.family.startswith(("peak_", "winograd"))]
+
+
+def test_winograds_transforms_only_work_together(mac, gpu):
+    problem = OpProblem(lambda x: ops.relu(ops.conv2d(x, uniform(40, 32, 3, 3), padding=1)), (2, 32, 13, 11))
+    device = taking_way(restricted(gpu), "by Winograd", lambda each: place(problem.graph, each, "f16"))
+    mac.executed.clear()
+    problem.check(device)
+    executed = [source(kernel) in mac.executed for kernel in METAL_KERNELS if kernel.family == "winograd"]
+    assert executed == [True] * 3
 
 
 @pytest.mark.parametrize("kernel", OP_KERNELS, ids=lambda kernel: kernel.name)

@@ -87,7 +87,7 @@ public struct RawRight
 
     public static int offset(int lane) { return 0; }
 
-    public static uint4 stored(int thread) { return tiles[thread]; }
+    public static uint4 stored(int first, int pitch, int index) { return tiles[first + index / FRAGMENT_OCTETS * pitch + index % FRAGMENT_OCTETS]; }
 
     public __init(uint4* address)
     {

@@ -17,6 +17,8 @@ from convolt.graph.view import Storage, View
 Precision = Literal["f16", "f32"]
 DeviceKind = Literal["discrete", "integrated", "virtual", "software", "cpu"]
 
+FRUGAL = "frugal"  # a choice that stands for doing without lavish launches
+
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -49,6 +51,8 @@ class Launch:
     choice: str = field(
         default="", kw_only=True
     )  # names the way that its step is run, where there were several
+
+    is_lavish: bool = field(default=False, kw_only=True)  # its way buys speed with much scratch memory
 
     @property
     def is_setup(self) -> bool:
@@ -151,7 +155,8 @@ class Device(ABC):
         """The launches that run `step`, in order, or a `Refusal`. Cheap, and needs no data.
 
         This is the only source of support claims: what it returns must build and run. It leans towards
-        the `familiar` choices, whose pipelines and packed weights exist already.
+        the `familiar` choices, whose pipelines and packed weights exist already. With `FRUGAL` among
+        them, it makes no lavish launch.
         """
 
     def compile(self, launches: Sequence[Launch]) -> None:  # noqa: B027 (most devices have nothing to do)

@@ -24,10 +24,10 @@ def copy_out(memory: NDArray[np.uint8], target: NDArray[Any]) -> None:
 
 
 def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
-    shares = min(source.nbytes // _SHARE_BYTES, _MOST_THREADS)
-    if shares < 2:
+    if source.nbytes < 2 * _SHARE_BYTES:
         target[...] = source
         return
+    shares = min(source.nbytes // _SHARE_BYTES, _MOST_THREADS)
     if source.flags.c_contiguous:
         source, target = source.reshape(-1), target.reshape(-1)
     axis = max(range(source.ndim), key=lambda axis: min(source.shape[axis], shares))

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from convolt.backends.base import Precision
+import numpy as np
+
+from convolt.backends.base import Device, Precision
 from convolt.errors import OutOfMemoryError
 from convolt.graph.host_array import host_array
 from convolt.graph.host_bytes import BorrowedArrayChanged, borrowing
@@ -26,7 +29,7 @@ from convolt.runtime.inspection.explanation import report
 from convolt.runtime.inspection.profile import Profile, profile_run
 from convolt.runtime.placement import Declined, Placement
 from convolt.runtime.plan import Footprint, Plan, collector_paused, plan_graph
-from convolt.runtime.workspace import Workspace
+from convolt.runtime.workspace import Call, Workspace
 
 MAX_SEEN_SIGNATURES = 1024  # they outlive their recordings, for `Program.save`
 
@@ -68,13 +71,27 @@ class CompiledFunction:
         return self.workspace.device.info.name
 
     def __call__(self, *arguments: Any, keep: bool = False) -> Any:
+        with self.workspace.lock:
+            # A brief call that repeats the last would take longer to look up than to run.
+            last, form = self.workspace.last_call, (self._identity, keep, *map(_form, arguments))
+            if last and last.form == form and not current_check.get():
+                results = last.executable.run(arguments, keep)
+            else:
+                del last  # whose memory the new call may need
+                last, results = self._call_anew(arguments, keep, form)
+            return tuple(results) if last.returns_tuple else results[0]
+
+    def _call_anew(self, arguments: Sequence[Any], keep: bool, form: Hashable) -> tuple[Call, list[Any]]:
         signature, arrays = split_arguments(arguments)
         key = _key(signature)
-        with self.workspace.lock:
-            if (check := current_check.get()) and check.wants((self._identity, key)):
-                self._check(check, signature, arrays, keep)
-            results = self._executable(key, signature, keep).run(arrays, keep)
-            return tuple(results) if self._outlines[key].returns_tuple else results[0]
+        if (check := current_check.get()) and check.wants((self._identity, key)):
+            self._check(check, signature, arrays, keep)
+        executable = self._executable(key, signature, keep)
+        call = Call(form, executable, self._outlines[key].returns_tuple)
+        is_plain = len(arrays) == len(arguments) and all(map(operator.is_, arrays, arguments))
+        if is_plain and all(map(_form, arguments)):
+            self.workspace.last_call = call
+        return call, executable.run(arrays, keep)
 
     @collector_paused()
     def explain(self, *arguments: Any) -> str:
@@ -158,9 +175,11 @@ class CompiledFunction:
     @collector_paused()
     def _trace_and_plan(self, signature: Signature) -> tuple[Plan, bool]:
         graph, returns_tuple = trace(self.function, signature)
-        plan = functools.partial(
-            plan_graph, graph, self.workspace.device, self.precision, familiar=self._familiar
-        )
+
+        def plan(fallback: Device | None = None) -> Plan:
+            planner = functools.partial(plan_graph, graph, self.workspace.device, self.precision, fallback)
+            return self.workspace.fitting(planner, self._familiar)
+
         if not self._announced:  # most programs never need the CPU, whose kernels take a while to import
             try:
                 return plan(), returns_tuple
@@ -209,6 +228,13 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[Signature, list[Argument]
             signature.append(TensorType(shape, dtype))
             arrays.append(data)
     return signature, arrays
+
+
+def _form(argument: object) -> Hashable:
+    """Tells an array by its kind, shape and type. Anything else has no form."""
+    if type(argument) is np.ndarray:
+        return np.ndarray, argument.shape, argument.dtype.num, argument.dtype.isnative
+    return (DeviceArray, argument.shape, argument._dtype) if isinstance(argument, DeviceArray) else None
 
 
 def _key(signature: Signature) -> Hashable:

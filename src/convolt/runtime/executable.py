@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,7 @@ class Executable:
         self._pool = pool or ArrayPool(placement.device)
         self.schedule = scheduled or schedule(placement)
         self._index_checks = list(_checks_on_inputs(placement))
+        self._are_results_plain = all(view.dtype.numpy for view in placement.outputs)
         # Constants come first: packing them borrows the memory that the arenas then take.
         self._constants: dict[Device, dict[Storage, Place]] = {}
         for device, plan in self.schedule.memory.items():
@@ -101,6 +102,8 @@ class Executable:
         (segment,) = self.schedule.segments
         if not all(storage.nbytes for storage in segment.inputs):
             return None
+        positions = {view.storage: position for position, view in enumerate(self.placement.inputs)}
+        self._sent = [positions[storage] for storage in segment.inputs]
         places = self.places[segment.device]
         inputs = [Transfer(storage, places[storage]) for storage in segment.inputs]
         results = [Transfer(view.storage, places[view.storage]) for view in outputs]
@@ -121,16 +124,18 @@ class Executable:
         A result that has an array at its position in `into` is written there. That array is dense, has the
         result's bytes, and may share memory with an argument if every node is on one device.
         """
-        given = self.checked_inputs(arguments)
-        if self._round_trip and not keep and DeviceArray not in map(type, arguments):
-            outputs = self.placement.outputs
-            targets = [_memory_for(view, target) for view, target in itertools.zip_longest(outputs, into)]
-            sources = [given[storage] for storage in self.schedule.segments[0].inputs]
-            self._round_trip(cast("list[NDArray[Any]]", sources), targets)
-            return [
-                host_result(data, view.shape, view.dtype) for data, view in zip(targets, outputs, strict=True)
-            ]
-        return self._run_in_segments(given, keep, into)
+        if not self._round_trip or keep or DeviceArray in map(type, arguments):
+            return self._run_in_segments(self.checked_inputs(arguments), keep, into)
+        if self._index_checks:
+            self.checked_inputs(arguments)
+        outputs = self.placement.outputs
+        targets = list(itertools.starmap(_memory_for, itertools.zip_longest(outputs, into)))
+        self._round_trip(list(map(arguments.__getitem__, self._sent)), targets)  # type: ignore[arg-type]
+        if self._are_results_plain:
+            return targets
+        return [
+            host_result(data, view.shape, view.dtype) for data, view in zip(targets, outputs, strict=True)
+        ]
 
     def _run_in_segments(
         self, given: dict[Storage, Argument], keep: bool, into: Sequence[NDArray[Any] | None]
@@ -143,16 +148,17 @@ class Executable:
         for view, target in itertools.zip_longest(self.placement.outputs, into):
             writer = self.schedule.writer.get(view.storage)  # none for an empty result
             kept = next(arrays, None)
+            if kept and writer is home:
+                results.append(kept)
+                nbytes = view.dtype.nbytes(view.size)
+                collect[home].append(DeviceCopy(self.places[home][view.storage], kept._place, nbytes))
+                continue
             data = _memory_for(view, target)
             results.append(kept or host_result(data, view.shape, view.dtype))
             if writer is None:
                 continue
-            source = self.places[writer][view.storage]
-            if kept and writer is home:
-                collect[home].append(DeviceCopy(source, kept._place, data.nbytes))
-            else:
-                collect[writer].append(Download(source, data))
-                send_home += [Upload(data, kept._place)] if kept else []
+            collect[writer].append(Download(self.places[writer][view.storage], data))
+            send_home += [Upload(data, kept._place)] if kept else []
 
         for segment, recording in zip(self.schedule.segments, self._recordings, strict=True):
             # The last segment's results leave with it, so that a program on one device is one submit.

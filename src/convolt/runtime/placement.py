@@ -65,6 +65,10 @@ class Placement:
         """The choices of kernel that its launches stand for."""
         return frozenset(launch.choice for placed in self.steps for launch in placed.launches)
 
+    @property
+    def is_lavish(self) -> bool:
+        return any(launch.is_lavish for placed in self.steps for launch in placed.launches)
+
     def constant_data(self) -> dict[Storage, HostBytes]:
         """The steps' constant operands, as long as the host has not let go of them."""
         storages = {view.storage for placed in self.steps for view in placed.step.sources}

@@ -9,10 +9,10 @@ from __future__ import annotations
 import gc
 import itertools
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Set
 from typing import NamedTuple
 
-from convolt.backends.base import Buffer, Device
+from convolt.backends.base import FRUGAL, Buffer, Device
 from convolt.errors import OutOfMemoryError
 from convolt.forks import unlocked_after_fork
 from convolt.recent import Recent
@@ -22,12 +22,21 @@ from convolt.runtime.plan import Footprint, Plan, collector_paused
 from convolt.runtime.sizes import size_text
 
 MAX_RECORDED_SHAPES = 32
+_ROOMY_SHARE = 0.75  # of the memory that there is, which leaves some for a call's arrays
 _PACKING_BYTES = 2**28  # of a GPU's own memory, if it has them to spare: each round of packing allocates
 
 
 class _Recorded(NamedTuple):
     executable: Executable
     footprint: Footprint
+
+
+class Call(NamedTuple):
+    """A call that was ready to run. `form` tells its function and the types of its arguments."""
+
+    form: Hashable
+    executable: Executable
+    returns_tuple: bool
 
 
 class Workspace:
@@ -41,9 +50,22 @@ class Workspace:
         self._recorded: Recent[Hashable, _Recorded] = Recent(shapes)
         self._arenas: list[Buffer] | None = None
         self._pool = ArrayPool(device)
+        self.last_call: Call | None = None  # which holds until anything else is asked of the workspace
+
+    def fitting(self, plan: Callable[[Set[str]], Plan], familiar: Set[str] = frozenset()) -> Plan:
+        """Plans from the familiar choices, and frugally under a limit or if the device would get crowded."""
+        if self.limit is None:
+            made = plan(familiar)
+            if not made.placement.is_lavish or made.footprint().nbytes <= _ROOMY_SHARE * self._available():
+                return made
+        return plan(familiar | {FRUGAL})
+
+    def _available(self) -> int:
+        return self.device.free_bytes() + _nbytes(self._buffers())
 
     def find(self, key: Hashable, argument_bytes: int = 0, keep: bool = False) -> Executable | None:
         """A recorded shape, ready to run, unless it has to be bound anew for this call."""
+        self.last_call = None
         if key not in self._recorded or self._arenas is None or not self._reserve(key, argument_bytes, keep):
             return None
         executable = self._recorded.use(key).executable
@@ -76,8 +98,7 @@ class Workspace:
         """Raises unless it would fit alone. Others hold `borrowed` bytes of its constants already."""
         if self.limit is not None and footprint.nbytes > self.limit:
             raise self._shortage(footprint, f"the memory limit is {size_text(self.limit)}")
-        held = _nbytes(self._buffers()) + footprint.arguments + borrowed
-        if footprint.nbytes > (available := self.device.free_bytes() + held):
+        if footprint.nbytes > (available := self._available() + footprint.arguments + borrowed):
             raise self._shortage(footprint, f"only {size_text(available)} are free")
 
     def choices(self) -> frozenset[str]:
@@ -86,6 +107,7 @@ class Workspace:
 
     def forget(self, key: Hashable) -> None:
         """Lets go of a shape, and of the constants that no other has."""
+        self.last_call = None
         self._recorded.pop(key, None)
 
     def clear(self) -> None:
@@ -121,7 +143,7 @@ class Workspace:
         return executable
 
     def _free_arenas(self) -> None:
-        self._arenas, self._pool.allowance = None, 0
+        self._arenas, self._pool.allowance, self.last_call = None, 0, None
         self._pool.clear()
         for recorded in self._recorded.values():
             recorded.executable.detach()

@@ -67,13 +67,16 @@ class VulkanHost(Host):
     def _run(self, submit: Callable[..., None], *arguments: object) -> None:
         if self.is_lost:
             raise DeviceError(f"{self.info.name} was lost earlier; load or compile again to reopen it")
-        with checked("run"):
-            try:
-                submit(*arguments)
-            except vk.VkErrorDeviceLost:
-                self.is_lost = True
-                cause = "its driver reset it, or it failed"
-                raise DeviceError(f"{self.info.name} ({self.info.description}) was lost: {cause}") from None
+        require_own_driver()
+        try:
+            submit(*arguments)
+        except vk.VkErrorDeviceLost:
+            self.is_lost = True
+            cause = "its driver reset it, or it failed"
+            raise DeviceError(f"{self.info.name} ({self.info.description}) was lost: {cause}") from None
+        except (vk.VkError, vk.VkException):
+            with checked("run"):  # only now, as it would take a tenth of a brief call
+                raise
 
     def record(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> VulkanRecording:
         return self.record_each([dispatches], buffers)[0]

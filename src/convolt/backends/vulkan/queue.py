@@ -168,6 +168,7 @@ class Queue:
         batch = self._filling.commands
         copies = [each for each in batch if not isinstance(each, VulkanRecording)]
         submission = self._prepared[key] = _Submission(batch, copies)
+        self._filling.clear()  # or it would keep the recordings, and their memory
         return submission
 
     def _add(self, command: Command) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import partial
 
 from convolt.backends.base import Device, Precision
 from convolt.errors import UnsupportedError
@@ -43,11 +44,17 @@ def host_stretch(graph: GgmlGraph, nodes: range, reasons: Counter[str]) -> HostS
     return HostStretch(nodes, _written_weights(graph, nodes), reasons)
 
 
-def plan_of(translation: Translation, device: Device, precision: Precision, will_run: bool = True) -> Plan:
+def plan_of(
+    translation: Translation,
+    device: Device,
+    precision: Precision,
+    familiar: Set[str] = frozenset(),
+    will_run: bool = True,
+) -> Plan:
     """Plans a translation with all that running it takes, so that a claim of support covers that too."""
     can_overflow = precision == "f16" and device.narrows_activations
     graph = with_overflow_check(translation.graph) if can_overflow else translation.graph
-    return plan_graph(graph, device, precision, will_run=will_run)
+    return plan_graph(graph, device, precision, familiar=familiar, will_run=will_run)
 
 
 class Planner:
@@ -86,7 +93,7 @@ class Planner:
 
     def _bound(self, translation: Translation, precision: Precision) -> DeviceStretch:
         nodes, workspace = translation.nodes, self._workspace
-        plan = plan_of(translation, workspace.device, precision)
+        plan = workspace.fitting(partial(plan_of, translation, workspace.device, precision))
         written = _written_weights(self._graph, nodes)
         stretch = DeviceStretch(
             nodes, written, len(translation.values), precision, translation.inputs, translation.outputs

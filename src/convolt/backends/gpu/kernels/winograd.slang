@@ -21,9 +21,11 @@ struct Arguments
     Divisor inner;  // the channels, or with PLANAR the blocks
     int2 size;      // rows and columns of the pixels
     int2 padding;
-    int3 spectraStrides;  // between a spectrum's values, between blocks, and between channels
-    int firstBlock;
     float* spectra;
+    int valueStride;  // within a spectrum
+    int blockStride;
+    int channelStride;
+    int firstBlock;
     int threads;
 }
 ConstantBuffer<Arguments> args;
@@ -49,7 +51,7 @@ bool exists(int4 at) { return all(uint2(at.zw) < uint2(args.size)); }
 float load(int spectrum, int4 corner, int channel, int row, int column)
 {
 #if TO == 4
-    return args.spectra[spectrum + (row * FROM + column) * args.spectraStrides.x];
+    return args.spectra[spectrum + (row * FROM + column) * args.valueStride];
 #else
     // Outside the input its first element is loaded and dropped, so that no branch stands around the loads.
     int4 at = corner + int4(0, 0, int2(row, column) - args.padding);
@@ -65,7 +67,7 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
     if (outer >= args.threads) return;
     int inner = args.inner.take(outer), channel = PLANAR != 0 ? outer : inner, block = PLANAR != 0 ? inner : outer;
     int4 corner = args.blocks.unravel(args.firstBlock + block) * int4(1, 1, BLOCK, BLOCK);
-    int spectrum = block * args.spectraStrides.y + channel * args.spectraStrides.z;
+    int spectrum = block * args.blockStride + channel * args.channelStride;
 
     float across[FROM][TO], both[TO][TO];  // `both` has the columns first
     [ForceUnroll] for (int row = 0; row < FROM; row++)
@@ -91,6 +93,6 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
             [ForceUnroll] for (int i = 1; i < TO; i++) both[column][i - 1] = both[column][i];
         }
 #else
-    [ForceUnroll] for (int i = 0; i < TO * TO; i++) args.spectra[spectrum + i * args.spectraStrides.x] = both[i % TO][i / TO];
+    [ForceUnroll] for (int i = 0; i < TO * TO; i++) args.spectra[spectrum + i * args.valueStride] = both[i % TO][i / TO];
 #endif
 }

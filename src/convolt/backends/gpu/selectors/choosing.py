@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from convolt.backends.base import FRUGAL
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget
 from convolt.backends.gpu.selectors.operands import has_aligned_octets
 from convolt.graph.view import View
@@ -21,6 +22,7 @@ class Candidate(NamedTuple):
     launches: Callable[[], list[GpuLaunch]]
     name: str = ""
     fits: bool = True  # the device's registers, as far as can be told without compiling
+    is_lavish: bool = False  # with scratch memory
 
 
 class Choice(NamedTuple):
@@ -54,6 +56,9 @@ def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
     def tag(candidate: Candidate) -> str:
         return f"{choice.layer}: {candidate.name}"
 
+    if FRUGAL in target.familiar:
+        frugal = [each for each in choice.candidates if not each.is_lavish]
+        choice = choice._replace(candidates=frugal or choice.candidates)
     best, winner = choice.estimated_best, target.winners.get(choice.key)
     tuned = [each for each in choice.candidates if each.name == winner]
     familiar = [
@@ -67,7 +72,7 @@ def choose(choice: Choice, target: KernelTarget) -> list[GpuLaunch]:
         chosen, made = _least_spilling(
             [*sorted(familiar, key=_rank), *sorted(choice.candidates, key=_rank)], target
         )
-    launches = [replace(launch, choice=tag(chosen)) for launch in made]
+    launches = [replace(launch, choice=tag(chosen), is_lavish=chosen.is_lavish) for launch in made]
     if target.observer:  # only now, as a step that is too large is refused above and comes back in parts
         target.observer(choice)
     return launches

@@ -38,13 +38,14 @@ FINISHING_LATENCY = 120  # for each octet that a thread finishes
 BARRIER_LATENCY = 49  # for each step's input
 WEIGHT_LATENCY = 430  # for each turn of the queue of weights
 COLUMN_LATENCY = 340  # for each tap of a depthwise filter's column
-STALLED_SHARE = 0.15  # of a step, for a warp that has a matrix unit to itself
+LONE_SLOWDOWN = 1.4  # of a warp alone at its matrix unit, if its weights come from beyond the cache
 
 _REGISTERS = 65536
 _THREAD_REGISTERS = 256
 _MATRIX_UNITS = 4
 _SHARED_MEMORY = 100 * 1024
 _MOST_RESIDENT = 16
+_CACHED_WEIGHTS = 2**23
 
 
 class Phase(NamedTuple):
@@ -79,6 +80,7 @@ class StreamedStep(NamedTuple):
     input_bytes: int  # that it loads for them
     lefts: int  # fragments of them that a warp loads
     unpacking: float  # cycles to gather or decode them
+    all_weights: int  # elements, over all steps and workgroups
 
 
 def estimate(
@@ -119,9 +121,9 @@ def streamed(
     fragment_bytes = warps * (step.lefts + slices * tile.fragments_n) * 2 * edge**2
     busy = tile.rows * tile.columns * step.depth / STREAMED_PRODUCTS + step.unpacking
     busy += (4 * step.inputs + fragment_bytes) / SHARED_BYTES + spilled / SPILLED_REGISTERS
-    latency = (
-        BARRIER_LATENCY + WEIGHT_LATENCY * slices / (ahead + 1) + busy * STALLED_SHARE * _MATRIX_UNITS / warps
-    )
+    if ceil_div(workgroups, device.cores) * warps <= _MATRIX_UNITS and step.all_weights > _CACHED_WEIGHTS:
+        busy *= LONE_SLOWDOWN
+    latency = BARRIER_LATENCY + WEIGHT_LATENCY * slices / (ahead + 1)
     # Small workgroups leave some of a core's matrix units idle, unless they come in whole teams.
     team = ceil_div(_MATRIX_UNITS, warps)
     phases = Phase(steps, busy, step.input_bytes, latency), epilogue

@@ -110,7 +110,8 @@ def _candidate(
 
     name = kernel.name + (f" on a copy of the {' and '.join(copied)}" if copied else "")
     cycles = copying + _cycles(Product.of(fed), kernel, target)
-    return Candidate(cycles, launches, name, fits_registers(kernel, target.capabilities))
+    is_repacked = _streams(kernel) and not _is_packed_once(step.inputs[1])
+    return Candidate(cycles, launches, name, fits_registers(kernel, target.capabilities), is_repacked)
 
 
 def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator[tuple[float, Step[MatMul]]]:
@@ -194,7 +195,7 @@ def _cycles(product: Product, kernel: Kernel, target: KernelTarget) -> float:
     steps, sums = ceil_div(product.input.shape[-1], depth), tile_rows * tile_columns
     storing = cost.storing(kernel, product.output, max(sums, kernel.threads * OCTET), sums)
     if _streams(kernel):
-        step = _streamed_step(product.input, kernel)
+        step = _streamed_step(product, kernel)
         cycles = cost.streamed(target.capabilities, kernel, workgroups, steps, step, storing)
         return cycles + _repacking(product.weights, target)
 
@@ -218,11 +219,12 @@ def _repacking(weights: View, target: KernelTarget) -> float:
     return cost.converting(target.capabilities, weights.dtype.nbytes(elements) + F16.nbytes(elements))
 
 
-def _streamed_step(x: View, kernel: Kernel) -> StreamedStep:
+def _streamed_step(product: Product, kernel: Kernel) -> StreamedStep:
+    x, weights = product.input, math.prod(product.weights.shape[-2:])
     tile, depth = cost.MatrixTile.of(kernel), kernel.parameters["DEPTH"]
     inputs, lefts = tile.rows * depth, tile.fragments_m * depth // kernel.matrix_size
     unpacking = _unpacking(x, inputs) + cost.narrowing(x, inputs)
-    return StreamedStep(depth, inputs, x.dtype.nbytes(inputs), lefts, unpacking)
+    return StreamedStep(depth, inputs, x.dtype.nbytes(inputs), lefts, unpacking, weights)
 
 
 def _unpacking(view: View, elements: int) -> float:

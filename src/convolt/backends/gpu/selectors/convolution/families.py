@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, round_up
 from convolt.backends.gpu.library import Kernel
@@ -17,6 +16,7 @@ from convolt.backends.gpu.selectors.operands import OCTET, has_aligned_octets
 from convolt.backends.gpu.selectors.packing import Packing, pack_fragments, pack_weights
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.node import Shape
+from convolt.graph.view import View
 
 # Below this many products, a pipeline of its own would take far longer to compile than it could ever save.
 TINY_PRODUCTS = 2**16
@@ -51,7 +51,10 @@ def direct(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candid
     return Candidate(cost.estimate(target.capabilities, workgroups, registers, 0, *phases), launches)
 
 
-def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate:
+def tiled(
+    problem: ConvProblem, kernel: Kernel, target: KernelTarget, packed: View | None = None
+) -> Candidate:
+    """`packed` has the weights in f32, if they are laid out for the kernel already."""
     own, depth = kernel.parameters["PIXELS"], kernel.parameters["DEPTH"]
     pixels, channels = own * kernel.parameters["PIXEL_LANES"], kernel.parameters["OUTPUT_OCTETS"] * OCTET
     workgroups = _channel_tiles(problem, channels) * ceil_div(problem.pixels, pixels)
@@ -65,10 +68,10 @@ def tiled(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candida
     cycles = cost.estimate(target.capabilities, workgroups, registers, kernel.shared_bytes, *phases)
 
     def launches() -> list[GpuLaunch]:
-        pack, product = _launches(
-            problem, kernel, [pack_weights(target, problem.weight, packing)], workgroups
-        )
-        return [pack, replace(product, constants={**product.constants, "HALF_WEIGHTS": weight_type == F16})]
+        packs = [] if packed else [pack_weights(target, problem.weight, packing)]
+        fields, constants = problem.bind(packed or packs[0].writes[0], workgroups)
+        constants |= problem.filter_constants() | {"HALF_WEIGHTS": not packed and weight_type == F16}
+        return [*packs, launch(kernel, workgroups, constants, fields, problem.output)]
 
     return Candidate(cycles, launches)
 
@@ -158,4 +161,4 @@ def _matrix_step(
     filled = problem.inputs / round_up(problem.inputs, channel_multiple)
     input_bytes = round(inputs * filled) * problem.input.dtype.block_bytes
     unpacking = _gathering(problem, inputs, channel_multiple) + cost.narrowing(problem.input, inputs * filled)
-    return StreamedStep(depth, inputs, input_bytes, lefts, unpacking)
+    return StreamedStep(depth, inputs, input_bytes, lefts, unpacking, problem.weight.size)

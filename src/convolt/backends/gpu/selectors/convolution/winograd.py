@@ -10,15 +10,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads, round_up
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
 from convolt.backends.gpu.selectors.convolution.families import tiled
 from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
+from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.operands import OCTET, divisor, extent, operand, result, type_code
 from convolt.backends.gpu.selectors.scratch import chunks
-from convolt.formats.dtypes import F32
+from convolt.formats.dtypes import F16, F32
 from convolt.graph.node import Shape
 from convolt.graph.view import View, dense_strides
 
@@ -28,25 +29,29 @@ _CHANNELS_LAST = (0, 2, 3, 4, 1)
 
 
 def winograd(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candidate | None:
-    """The 36 products run on `kernel`, a `conv_tiled`, as the groups of one pointwise convolution."""
-    if not _suits(problem) or not target.usable("winograd"):
+    """The 36 products run on `kernel`, a `conv_tiled`, as the groups of one pointwise convolution.
+
+    The weights are transformed at each call, as their spectra are four times as large.
+    """
+    if not _suits(problem) or problem.inputs % kernel.parameters["DEPTH"] or not target.usable("winograd"):
         return None
     x, output = problem.input, problem.output
-    exact = replace(target, precision="f32")  # the last transform magnifies any rounding of the weights
-    filters = problem.weight.derived("winograd", F32, (_SPECTRUM, problem.outputs, problem.inputs, 1, 1, 1))
+    padded_outputs = round_up(problem.outputs, kernel.parameters["OUTPUT_OCTETS"] * OCTET)
+    filters = View.fresh(F32, (_SPECTRUM, problem.inputs, padded_outputs))
+    as_weight = filters.sliced(2, 0, problem.outputs).permuted((0, 2, 1)).unsqueezed(3, 3)
     block_bytes = F32.nbytes(_SPECTRUM * max(problem.inputs, problem.outputs))
     runs = [blocks for (blocks,) in chunks((output.shape[0] * math.prod(_grid(output)),), block_bytes)]
 
     def products(blocks: range) -> ConvProblem:
         spectra = _spectra(x, len(blocks)), _spectra(output, len(blocks))
-        return ConvProblem(spectra[0], filters, spectra[1], (), (1, 1, 1), (1, 1, 1), (0, 0, 0))
+        return ConvProblem(spectra[0], as_weight, spectra[1], (), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 
     def launches() -> Iterator[GpuLaunch]:
-        yield _of_weights(problem.weight, filters, target)
+        yield from _of_weights(problem.weight, filters, target)
         for blocks in runs:
             inner = products(blocks)
             yield _of_input(problem, inner.input, blocks, target)
-            yield from tiled(inner, kernel, exact).launches()
+            yield from tiled(inner, kernel, target, filters).launches()
             yield _of_products(problem, inner.output, blocks, target)
 
     first, device = products(runs[0]), target.capabilities
@@ -54,9 +59,9 @@ def winograd(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Cand
         spectra.storage.nbytes + view.dtype.nbytes(view.size) // len(runs)
         for spectra, view in ((first.input, x), (first.output, output))
     )
-    cycles = tiled(first, kernel, exact).cycles + sum(cost.converting(device, nbytes) for nbytes in moved)
-    each_call = 0 if filters.is_constant else 2 * cost.converting(device, 2 * filters.storage.nbytes)
-    return Candidate(len(runs) * cycles + each_call, lambda: list(launches()))
+    each_run = tiled(first, kernel, target).cycles + sum(cost.converting(device, nbytes) for nbytes in moved)
+    cycles = len(runs) * each_run + cost.converting(device, filters.storage.nbytes)
+    return Candidate(cycles, lambda: list(launches()), is_lavish=True)
 
 
 def _suits(problem: ConvProblem) -> bool:
@@ -82,12 +87,17 @@ def _spectra(pixels: View, blocks: int) -> View:
     return View.fresh(F32, shape, dense_strides(shape, None if _is_planar(pixels) else _CHANNELS_LAST))
 
 
-def _of_weights(weight: View, filters: View, target: KernelTarget) -> GpuLaunch:
+def _of_weights(weight: View, filters: View, target: KernelTarget) -> Iterator[GpuLaunch]:
     """Each output channel's filters are one block."""
     planes = replace(weight, shape=weight.shape[1:], strides=weight.strides[1:])
-    fields = _threads(planes, (1, 1, 1), range(planes.shape[0]), is_planar=False)
-    arguments = fields | {"input": operand(planes), "spectra": filters, "spectraStrides": filters.strides[:3]}
-    return _launch("weights", {"INPUT_FORMAT": type_code(weight)}, arguments, filters, target)
+    if target.narrows_weights and planes.is_constant and planes.dtype == F32:
+        given, planes = planes, planes.derived("dense", F16, planes.shape)
+        yield from map_launches(target, given, planes)
+    value, channel, block = filters.strides
+    fields = _threads(planes, (1, 1, 1), range(planes.shape[0]), is_planar=True)
+    strides = {"valueStride": value, "blockStride": block, "channelStride": channel}
+    arguments = fields | strides | {"input": operand(planes), "spectra": filters}
+    yield _launch("weights", {"INPUT_FORMAT": type_code(planes), "PLANAR": True}, arguments, filters, target)
 
 
 def _of_input(problem: ConvProblem, spectra: View, blocks: range, target: KernelTarget) -> GpuLaunch:
@@ -118,7 +128,8 @@ def _threads(pixels: View, grid: Shape, blocks: range, is_planar: bool) -> dict[
 
 def _spectra_fields(spectra: View) -> dict[str, Any]:
     _, channel, _, _, block = spectra.strides
-    return {"spectra": spectra, "spectraStrides": (spectra.shape[1] // _SPECTRUM * channel, block, channel)}
+    value = spectra.shape[1] // _SPECTRUM * channel
+    return {"spectra": spectra, "valueStride": value, "blockStride": block, "channelStride": channel}
 
 
 def _launch(
