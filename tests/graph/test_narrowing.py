@@ -9,6 +9,8 @@ from torch.nn import functional
 
 import convolt
 from convolt import ops
+from convolt.formats.dtypes import F16
+from convolt.graph.host_bytes import HostBytes
 
 X, WEIGHT = uniform(1, 8, 6, 6), uniform(8, 8, 1, 1)
 LARGE = uniform(1, 8, 6, 6, seed=1) * 1e6
@@ -84,3 +86,12 @@ def test_ordinary_activations_and_operands_of_products_are_still_narrow(gpu):
 
     lines = convolt.compile(network, gpu, "f16").explain(X).splitlines()[1:-2]
     assert [line.split()[1][:3] for line in lines] == ["f16", "f16", "f16", "f16", "f32"]
+
+
+@pytest.mark.parametrize(
+    "values", [[], [0.0, -0.0], [3, -2], [2, -3], [-5], [1, -np.inf], [1, np.nan], [-np.nan, 1]]
+)
+def test_the_peak_of_halves_is_that_of_their_values(values):
+    halves = np.array(values, np.float16)
+    expected = np.nan_to_num(np.abs(np.float64(values)).max(initial=0), nan=np.inf, posinf=np.inf)
+    assert HostBytes.owning(halves).peak(F16) == expected

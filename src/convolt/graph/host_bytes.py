@@ -24,6 +24,8 @@ from convolt.recent import Recent
 Bytes = NDArray[np.uint8]
 Fetch = Callable[[], NDArray[Any]]
 
+_SIGN = 0x8000  # of a half
+
 _snapshots: weakref.WeakValueDictionary[Hashable, HostBytes] = weakref.WeakValueDictionary()
 _borrowable: ContextVar[Set[Hashable]] = ContextVar("borrowable", default=frozenset())
 
@@ -110,6 +112,13 @@ class HostBytes:
             values = (
                 data.view(dtype.numpy) if dtype.numpy else decode(data.reshape(-1, dtype.block_bytes), dtype)
             )
+            if (
+                values.dtype == np.float16
+            ):  # NumPy compares halves slowly, but their bits are in the same order
+                negative = int(values.view(np.uint16).max(initial=0)) - _SIGN
+                values = np.array([max(negative, values.view(np.int16).max(initial=0))], np.uint16).view(
+                    np.float16
+                )
             peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
             peak = math.inf if math.isnan(peak) else peak
             with _peaks_lock:

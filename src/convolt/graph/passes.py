@@ -191,7 +191,7 @@ def _fold_upsampling(node: Node) -> Node:
     summed = _computed(
         ("summed taps", factors), [weight], shape, lambda values: _summed_taps(values, factors)
     )
-    if not _fits_f16(summed):
+    if _peak(weight) * math.prod(factors) > _LARGEST_F16 and not _fits_f16(summed):
         return node
     padding = tuple(size - 1 - before for size, (before, _) in zip(taps, op.padding, strict=True))
     transposed = ConvTranspose(factors, padding, (0,) * len(taps), op.dilation)

@@ -233,7 +233,7 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[Signature, list[Argument]
 def _form(argument: object) -> Hashable:
     """Tells an array by its kind, shape and type. Anything else has no form."""
     if type(argument) is np.ndarray:
-        return np.ndarray, argument.shape, argument.dtype.num, argument.dtype.isnative
+        return argument.shape, argument.dtype
     return (DeviceArray, argument.shape, argument._dtype) if isinstance(argument, DeviceArray) else None
 
 

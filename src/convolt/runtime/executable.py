@@ -65,6 +65,10 @@ class Executable:
         self.schedule = scheduled or schedule(placement)
         self._index_checks = list(_checks_on_inputs(placement))
         self._are_results_plain = all(view.dtype.numpy for view in placement.outputs)
+        self._result_types = (
+            [view.shape for view in placement.outputs],
+            [view.dtype.numpy for view in placement.outputs],
+        )
         # Constants come first: packing them borrows the memory that the arenas then take.
         self._constants: dict[Device, dict[Storage, Place]] = {}
         for device, plan in self.schedule.memory.items():
@@ -103,7 +107,10 @@ class Executable:
         if not all(storage.nbytes for storage in segment.inputs):
             return None
         positions = {view.storage: position for position, view in enumerate(self.placement.inputs)}
-        self._sent = [positions[storage] for storage in segment.inputs]
+        sent = [positions[storage] for storage in segment.inputs]
+        self._sent = (
+            None if sent == list(range(len(positions))) else sent
+        )  # the arguments that are read, unless all are
         places = self.places[segment.device]
         inputs = [Transfer(storage, places[storage]) for storage in segment.inputs]
         results = [Transfer(view.storage, places[view.storage]) for view in outputs]
@@ -129,8 +136,12 @@ class Executable:
         if self._index_checks:
             self.checked_inputs(arguments)
         outputs = self.placement.outputs
-        targets = list(itertools.starmap(_memory_for, itertools.zip_longest(outputs, into)))
-        self._round_trip(list(map(arguments.__getitem__, self._sent)), targets)  # type: ignore[arg-type]
+        if into or not self._are_results_plain:
+            targets = list(itertools.starmap(_memory_for, itertools.zip_longest(outputs, into)))
+        else:
+            targets = list(map(np.empty, *self._result_types))
+        sources: Sequence[Any] = arguments if self._sent is None else [arguments[at] for at in self._sent]
+        self._round_trip(sources, targets)
         if self._are_results_plain:
             return targets
         return [

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from convolt.backends.base import (
@@ -33,7 +34,6 @@ from convolt.backends.gpu.selectors.choosing import Choice
 from convolt.backends.gpu.spills import Spills
 from convolt.backends.gpu.splitting import select_in_parts
 from convolt.backends.gpu.tuning_file import winners_for
-from convolt.backends.host_copies import copy_in, copy_out
 from convolt.backends.ledger import Ledger
 from convolt.graph.memory import aligned
 from convolt.graph.node import Op
@@ -159,18 +159,18 @@ class GpuDevice(Device):
             return None
         moved = {each: Place(buffer, start) for each, start in zip(storages, starts, strict=True)}
         places = {**paced.places, **moved}
-        recording = self.host.record(self._dispatches(paced.launches, places), _buffers(places))
-        submit = self.host.round_trip((), [recording], ())
-        assert submit
+        submit = self.host.mapped_call(self._dispatches(paced.launches, places), _buffers(places))
         memory = [buffer.bytes[place.offset :][: each.nbytes] for each, place in moved.items()]
-        incoming, outgoing = memory[: len(inputs)], memory[len(inputs) :]
+        incoming, outgoing = list(enumerate(memory[: len(inputs)])), list(enumerate(memory[len(inputs) :]))
 
         def run(sources: Sequence[NDArray[Any]], targets: Sequence[NDArray[Any]]) -> None:
-            for source, mapped in zip(sources, incoming, strict=True):
-                copy_in(source, mapped)
-            submit((), ())
-            for mapped, target in zip(outgoing, targets, strict=True):
-                copy_out(mapped, target)
+            for at, mapped in incoming:
+                source = sources[at]
+                np.ndarray(source.shape, source.dtype, mapped)[...] = source
+            submit()
+            for at, mapped in outgoing:
+                target = targets[at]
+                target[...] = np.ndarray(target.shape, target.dtype, mapped)
 
         return run
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -107,6 +108,10 @@ class Host(ABC):
     def allocate_mapped(self, nbytes: int) -> MappedBuffer | None:
         """Memory for the arrays of a small call, on a host whose other buffers take a copy to reach."""
         return None
+
+    def mapped_call(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> Callable[[], None]:
+        """Prepares dispatches whose results the CPU reads straight from mapped memory."""
+        return functools.partial(self.execute, [self.record(dispatches, buffers)])
 
     def free_bytes(self) -> int | None:
         """What is left of the driver's budget for this process, if it keeps one."""

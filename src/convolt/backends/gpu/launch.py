@@ -45,6 +45,7 @@ class KernelTarget:
     familiar: Set[str] = frozenset()
     observer: Callable[[Any], object] | None = None
     known_spills: Callable[[GpuLaunch], int] = lambda launch: 0
+    _usable: dict[str, list[Kernel]] = field(default_factory=dict, init=False)
 
     @property
     def uses_matrices(self) -> bool:
@@ -57,13 +58,15 @@ class KernelTarget:
 
     def usable(self, family: str) -> list[Kernel]:
         """The variants that this device can run. Matrix units round operands, so they need f16 precision."""
-        return [
-            kernel
-            for kernel in self.kernels
-            if kernel.family == family
-            and not self.capabilities.lacks(kernel)
-            and (self.precision == "f16" or not kernel.matrix_size)
-        ]
+        if family not in self._usable:
+            self._usable[family] = [
+                kernel
+                for kernel in self.kernels
+                if kernel.family == family
+                and not self.capabilities.lacks(kernel)
+                and (self.precision == "f16" or not kernel.matrix_size)
+            ]
+        return self._usable[family]
 
     def kernel(self, family: str) -> Kernel:
         """The first usable variant of a family."""

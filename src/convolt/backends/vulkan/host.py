@@ -14,7 +14,13 @@ from convolt.backends.base import Command, Place, Recording, RegisterUse, RoundT
 from convolt.backends.gpu.host import Dispatch, GpuBuffer, Host, Pipeline
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.vulkan.calls import Handle, checked
-from convolt.backends.vulkan.commands import ARGUMENT_ALIGNMENT, ARGUMENT_RANGE, VulkanRecording
+from convolt.backends.vulkan.commands import (
+    ARGUMENT_ALIGNMENT,
+    ARGUMENT_RANGE,
+    BEFORE_HOST_READS,
+    Barrier,
+    VulkanRecording,
+)
 from convolt.backends.vulkan.memory import StagingBuffer, VulkanBuffer
 from convolt.backends.vulkan.physical import PhysicalDevice
 from convolt.backends.vulkan.pipelines import PipelineFactory
@@ -64,6 +70,10 @@ class VulkanHost(Host):
             prepared = self._queue.round_trip(inputs, cast(Sequence[VulkanRecording], recordings), outputs)
         return prepared and functools.partial(self._run, prepared)
 
+    def mapped_call(self, dispatches: Sequence[Dispatch], buffers: Sequence[GpuBuffer]) -> Callable[[], None]:
+        (recording,) = self.record_each([dispatches], buffers, last=BEFORE_HOST_READS)
+        return functools.partial(self._run, self._queue.replay(recording))
+
     def _run(self, submit: Callable[..., None], *arguments: object) -> None:
         if self.is_lost:
             raise DeviceError(f"{self.info.name} was lost earlier; load or compile again to reopen it")
@@ -82,7 +92,11 @@ class VulkanHost(Host):
         return self.record_each([dispatches], buffers)[0]
 
     def record_each(
-        self, runs: Sequence[Sequence[Dispatch]], buffers: Sequence[GpuBuffer], timestamps: Handle = None
+        self,
+        runs: Sequence[Sequence[Dispatch]],
+        buffers: Sequence[GpuBuffer],
+        timestamps: Handle = None,
+        last: Barrier | None = None,
     ) -> list[VulkanRecording]:
         """Records each run. Their arguments share a buffer, as a driver may allow only 4096 allocations."""
         blocks, offsets = bytearray(), {}
@@ -99,6 +113,8 @@ class VulkanHost(Host):
                 recording.keeps += buffers
                 recording.begin()
                 recording.dispatch(dispatches, offsets, timestamps)
+                if last:
+                    last.record(recording.handle)
                 recording.end()
         return recordings
 

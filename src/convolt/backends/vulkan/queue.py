@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +20,7 @@ import vulkan as vk
 from numpy.typing import NDArray
 
 from convolt.backends.base import Command, DeviceCopy, Download, Place, RoundTrip, Transfer, Upload
-from convolt.backends.host_copies import copy_in, copy_out
+from convolt.backends.host_copies import copy_each_in, copy_in, copy_out
 from convolt.backends.vulkan.calls import Handle
 from convolt.backends.vulkan.commands import (
     AFTER_EVERYTHING,
@@ -62,6 +62,7 @@ class _Batch:
         self.commands: list[CommandBuffer] = []
         self.copying: type | None = None  # the kind of copy that its last command buffer is taking
         self.staged = 0
+        self.uploads: list[tuple[NDArray[Any], NDArray[np.uint8]]] = []
         self.downloads: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         self.is_running = False
 
@@ -156,6 +157,21 @@ class Queue:
 
         return run
 
+    def replay(self, recording: VulkanRecording) -> Callable[[], None]:
+        """Prepares the submission of a recording that needs no copies."""
+        submission, batch = _Submission([recording], [recording]), self._first
+
+        def run() -> None:
+            with self._lock:
+                try:
+                    self._start(submission, batch)
+                    self._wait(batch)
+                except BaseException:
+                    vk.lib.vkQueueWaitIdle(self._handle)
+                    raise
+
+        return run
+
     def _prepare(self, key: Hashable, commands: Sequence[Command]) -> _Submission:
         """Records the copies of a call that stays on the device, unless a recent call had the same."""
         if key in self._prepared:
@@ -197,7 +213,7 @@ class Queue:
 
     def _upload(self, source: NDArray[Any], target: Place) -> None:
         staged, memory = self._stage(source.nbytes)
-        copy_in(source, memory)
+        self._filling.uploads.append((source, memory))
         self._copy(Upload, staged, target, source.nbytes)
 
     def _stage(self, nbytes: int) -> tuple[Place, NDArray[np.uint8]]:
@@ -233,6 +249,7 @@ class Queue:
     def _take_turns(self) -> None:
         """Starts the batch that was being filled, and goes on with the other once that has run."""
         self._end_copies()
+        copy_each_in(self._filling.uploads)
         self._start(_Submission(self._filling.commands), self._filling)
         self._filling.is_running = True
         self._filling, self._other = self._other, self._filling

@@ -7,6 +7,7 @@ the model adds up work that a core overlaps. Only their ratios matter on other G
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -66,6 +67,7 @@ class MatrixTile(NamedTuple):
     fragments_n: int
 
     @staticmethod
+    @functools.cache
     def of(kernel: Kernel) -> MatrixTile:
         sizes = kernel.parameters
         m, n, edge = sizes["FRAGMENTS_M"], sizes["FRAGMENTS_N"], kernel.matrix_size

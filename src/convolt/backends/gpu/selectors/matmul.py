@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch, selectors
 from convolt.backends.gpu.library import Kernel
@@ -64,14 +65,23 @@ class Product:
         return Product(x, weights, output, with_views(step.epilogue, others))
 
 
+class _Feed(NamedTuple):
+    """A step's operands as a kernel gets them, and the cycles of any copies that make them."""
+
+    inputs: tuple[View, View]
+    product: Product
+    cycles: float
+
+
 @selectors.register(MatMul)
 def select_matmul(step: Step[MatMul], target: KernelTarget) -> list[GpuLaunch]:
-    found = [
-        _candidate(step, fed, cycles, kernel, target)
-        for family in FAMILIES
-        for kernel in target.usable(family)
-        for cycles, fed in _feeds(step, kernel, target)
-    ]
+    # Kernels of one family and matrix size are fed alike.
+    feeds: dict[tuple[str, int], list[_Feed]] = {}
+    found = []
+    for kernel in (kernel for family in FAMILIES for kernel in target.usable(family)):
+        if (sort := (kernel.family, kernel.matrix_size)) not in feeds:
+            feeds[sort] = list(_feeds(step, kernel, target))
+        found += [_candidate(step, feed, kernel, target) for feed in feeds[sort]]
     if not found:
         raise target.refusal(*FAMILIES)
     x, weight, output = (form(view, len(view.shape) - 1) for view in (*step.inputs, step.output))
@@ -98,24 +108,22 @@ def _can_pack(weight: View, target: KernelTarget) -> bool:
     return weight.size > 0 and is_one_matrix and fits
 
 
-def _candidate(
-    step: Step[MatMul], fed: Step[MatMul], copying: float, kernel: Kernel, target: KernelTarget
-) -> Candidate:
-    pairs = zip(("input", "weight"), step.inputs, fed.inputs, strict=True)
+def _candidate(step: Step[MatMul], feed: _Feed, kernel: Kernel, target: KernelTarget) -> Candidate:
+    pairs = zip(("input", "weight"), step.inputs, feed.inputs, strict=True)
     copied = {name: (given, used) for name, given, used in pairs if used is not given}
 
     def launches() -> list[GpuLaunch]:
         copies = [launch for pair in copied.values() for launch in map_launches(target, *pair)]
-        return [*copies, *_launches(Product.of(fed), kernel, target)]
+        return [*copies, *_launches(feed.product, kernel, target)]
 
     name = kernel.name + (f" on a copy of the {' and '.join(copied)}" if copied else "")
-    cycles = copying + _cycles(Product.of(fed), kernel, target)
+    cycles = feed.cycles + _cycles(feed.product, kernel, target)
     is_repacked = _streams(kernel) and not _is_packed_once(step.inputs[1])
     return Candidate(cycles, launches, name, fits_registers(kernel, target.capabilities), is_repacked)
 
 
-def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator[tuple[float, Step[MatMul]]]:
-    """Yields the step, and forms of it over copies that load faster, each with the cycles of copying."""
+def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator[_Feed]:
+    """Yields the step's own operands, and copies of them that load faster."""
 
     def forms(view: View) -> Iterator[tuple[float, View]]:
         yield 0, view
@@ -136,7 +144,9 @@ def _feeds(step: Step[MatMul], kernel: Kernel, target: KernelTarget) -> Iterator
         weights = weights[:1] if _can_pack(step.inputs[1], target) else []
     for input_cycles, x in forms(step.inputs[0]):
         for weight_cycles, weight in weights:
-            yield input_cycles + weight_cycles, replace(step, inputs=(x, weight))
+            yield _Feed(
+                (x, weight), Product.of(replace(step, inputs=(x, weight))), input_cycles + weight_cycles
+            )
 
 
 def _launches(product: Product, kernel: Kernel, target: KernelTarget) -> Iterator[GpuLaunch]:

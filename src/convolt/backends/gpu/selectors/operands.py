@@ -5,6 +5,7 @@ Every view here has five axes: batch, channel, depth, row, column.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from convolt.backends.base import Refusal
 from convolt.backends.gpu.launch import ceil_div
 from convolt.formats.dtypes import BF16, F16, F32, I32
 from convolt.graph.definitions.elementwise import BINARY, UNARY
-from convolt.graph.node import Stage
+from convolt.graph.node import Shape, Stage
 from convolt.graph.view import View
 
 OCTET = 8
@@ -43,14 +44,14 @@ def type_code(view: View) -> int:
 
 def has_aligned_octets(view: View, axis: int = 1, groups: int = 1) -> bool:
     """Says whether every octet along `axis` is whole, contiguous and 16-byte aligned."""
-    unit = 16 // view.dtype.block_bytes
-    others = (
-        s
-        for other, (n, s) in enumerate(zip(view.shape, view.strides, strict=True))
-        if other != axis and n > 1
-    )
-    whole = view.shape[axis] % (OCTET * groups) == 0
-    return view.strides[axis] == 1 and whole and all(step % unit == 0 for step in (view.offset, *others))
+    return _has_aligned_octets(view.dtype.block_bytes, view.shape, view.strides, view.offset, axis, groups)
+
+
+@functools.lru_cache(1024)  # every candidate for a layer asks
+def _has_aligned_octets(size: int, shape: Shape, strides: Shape, offset: int, axis: int, groups: int) -> bool:
+    others = (s for other, (n, s) in enumerate(zip(shape, strides, strict=True)) if other != axis and n > 1)
+    whole = shape[axis] % (OCTET * groups) == 0
+    return strides[axis] == 1 and whole and all(step % (16 // size) == 0 for step in (offset, *others))
 
 
 def format_of(view: View, groups: int = 1) -> int:

@@ -28,6 +28,7 @@ from convolt.graph.view import View, dense_strides
 
 _CHANNELS_LAST = (0, 2, 3, 4, 1)
 _TERMS = (4, 16)  # that a long sum may be split into
+_MATRIX_CHANNELS = 64  # with so many, no other kernel comes near the matrix units, and weighing it takes time
 _LEAST_TERM = 192  # products
 _SUMS_TO_FILL_A_CORE = 2 * 128 * 128
 
@@ -70,11 +71,16 @@ def candidates(problem: ConvProblem, target: KernelTarget) -> Iterator[Candidate
     if is_tiny(problem) and (shared := target.usable("conv_direct")):
         yield direct(problem, shared[0], target)._replace(name="unspecialised")
         return
-    forms = {narrow: _forms(problem, target, narrow) for narrow in (False, True)}
+    forms = functools.cache(lambda narrow: _forms(problem, target, narrow))
+    is_wide = min(problem.inputs, problem.outputs) >= _MATRIX_CHANNELS
+    # Where a kernel may turn out to spill, the others must stay as a way out.
+    is_for_matrices = is_wide and target.usable("conv_gemm") and not target.capabilities.reports_spills
     for family, propose in FAMILIES.items():
         for kernel in target.usable(family):
+            if is_for_matrices and not kernel.matrix_size:
+                continue
             fits = fits_registers(kernel, target.capabilities)
-            for each in forms[bool(kernel.matrix_size)]:
+            for each in forms(bool(kernel.matrix_size)):
                 if candidate := propose(each.problem, kernel, target):
                     yield each.around(candidate, kernel.name)._replace(fits=fits)
             if family == "conv_tiled" and (candidate := winograd(problem, kernel, target)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,31 +38,31 @@ class ConvProblem:
             (0,) * missing + tuple(before for before, _ in op.padding),
         )
 
-    @property
+    @functools.cached_property
     def groups(self) -> int:
         return self.weight.shape[0]
 
-    @property
+    @functools.cached_property
     def outputs(self) -> int:
         return self.weight.shape[1]
 
-    @property
+    @functools.cached_property
     def inputs(self) -> int:
         return self.weight.shape[2]
 
-    @property
+    @functools.cached_property
     def taps(self) -> Shape:
         return self.weight.shape[3:]
 
-    @property
+    @functools.cached_property
     def pixels(self) -> int:
         return self.output.size // self.output.shape[1]
 
-    @property
+    @functools.cached_property
     def products(self) -> int:
         return self.output.size * self.inputs * math.prod(self.taps)
 
-    @property
+    @functools.cached_property
     def padded_axes(self) -> int:
         """A mask with a bit for each axis on which some tap falls outside the input."""
         bits = 0
