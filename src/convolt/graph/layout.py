@@ -41,8 +41,11 @@ def choose_layouts(graph: Graph, narrowable: Set[Node]) -> dict[Node, Layout]:
             dtype = F16 if dtype is F32 and node in narrowable else dtype
         if isinstance(op, ViewOp):
             dtype = layouts[node.inputs[0]].dtype
-        layouts[node] = Layout(dtype, _axis_order(node, list(map(layouts.__getitem__, full_size))))
+        layouts[node] = _layout(dtype, _axis_order(node, list(map(layouts.__getitem__, full_size))))
     return layouts
+
+
+_layout = functools.cache(Layout)  # there are few, and each node has one
 
 
 @functools.cache
@@ -58,7 +61,7 @@ def _bulk(node: Node) -> Sequence[Node]:
 
 
 def _axis_order(node: Node, sources: list[Layout]) -> Shape:
-    dense = tuple(range(len(node.shape)))
+    dense = _dense_layout(node.dtype, len(node.shape)).order
     if node.dtype.is_blocked:
         return dense
     if node.op.prefers_channels_last:
@@ -68,9 +71,11 @@ def _axis_order(node: Node, sources: list[Layout]) -> Shape:
     if isinstance(node.op, Reshape):
         return _reshaped_order(node.inputs[0].shape, sources[0].order, node.shape)
     if isinstance(node.op, Permute):
-        return tuple(node.op.axes.index(axis) for axis in sources[0].order)
+        return tuple(map(node.op.axes.index, sources[0].order))
     if node.op.follows_input_layout or isinstance(node.op, Slice):
-        return next((layout.order for layout in sources if layout.order != dense), dense)
+        for layout in sources:
+            if layout.order != dense:
+                return layout.order
     return dense
 
 

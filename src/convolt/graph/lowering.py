@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from convolt.graph.definitions.elementwise import Copy
 from convolt.graph.definitions.leaves import Constant, Input
 from convolt.graph.definitions.movement import Concat, ViewOp
 from convolt.graph.layout import Layout
-from convolt.graph.node import Graph, Node, Op
+from convolt.graph.node import Graph, Node, Op, Stage
 from convolt.graph.step import Step
 from convolt.graph.view import Role, Storage, View, dense_strides
 
@@ -85,8 +86,8 @@ class _Lowering:
             self._offer_home(part, view, self.device_of(node))
 
     def _fresh(self, node: Node) -> View:
-        layout = self.layouts[node]
-        return View.fresh(layout.dtype, node.shape, dense_strides(node.shape, layout.order))
+        dtype, order = self.layouts[node]
+        return View(Storage(dtype.nbytes(node.size)), dtype, node.shape, dense_strides(node.shape, order))
 
     def _emit(self, node: Node) -> View:
         op = node.op
@@ -105,7 +106,10 @@ class _Lowering:
         elif output.size:
             if isinstance(op, Copy):
                 inputs = (inputs[0].broadcast(node.shape),)
-            stages = [stage.mapped(lambda x: self.views[x].broadcast(node.shape)) for stage in node.epilogue]
+            stages: list[Stage[Any]] = list(node.epilogue)
+            for at, stage in enumerate(stages):
+                if stage.tensor is not None:
+                    stages[at] = Stage(stage.function, self.views[stage.tensor].broadcast(node.shape))
             self.steps.append((node, Step(op, inputs, output, tuple(stages))))
         return output
 

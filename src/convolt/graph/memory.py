@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from convolt.graph.view import Storage
@@ -49,16 +50,18 @@ def plan_memory(lifetimes: Mapping[Storage, Lifetime], arena_limit: int, guard: 
     leaves = 1 << max((life.last for life in lifetimes.values()), default=0).bit_length()
     arenas: list[_Arena] = []
     slots: dict[Storage, Slot] = {}
-    for storage in sorted(lifetimes, key=lambda storage: -storage.nbytes):
-        size = aligned(max(storage.nbytes, 1)) + 2 * guard
-        periods = _periods(lifetimes[storage], leaves)
+    periods_of = {life: _periods(life, leaves) for life in set(lifetimes.values())}
+    longest = min(map(min, periods_of.values()), default=1)
+    for storage in sorted(lifetimes, key=attrgetter("nbytes"), reverse=True):
+        size = aligned(storage.nbytes or 1) + 2 * guard
+        periods = periods_of[lifetimes[storage]]
         for index, arena in enumerate(arenas):  # noqa: B007
             offset = arena.lowest_gap(size, periods)
             if offset + size <= arena_limit:
                 break
         else:
             index, offset = len(arenas), 0
-            arenas.append(_Arena())
+            arenas.append(_Arena(longest))
         arenas[index].take(offset, offset + size, periods)
         slots[storage] = Slot(index, offset + guard)
     return MemoryPlan(tuple(arena.nbytes for arena in arenas), slots)
@@ -68,21 +71,23 @@ class _Arena:
     """Knows what is taken when, so that placing a storage does not have to look at all the others.
 
     Time is a binary tree of periods: period 1 is the whole run, and the halves of period `p` are `2p` and
-    `2p + 1`. A lifetime is a few whole periods.
+    `2p + 1`. A lifetime is a few whole periods. None is longer than `longest`, so the tree ends there.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, longest: int) -> None:
         self.nbytes = 0
+        self._top = 1 << longest.bit_length() - 1  # the first period of that length
         self._throughout: dict[int, _Stretches] = defaultdict(list)  # by lifetimes that have this very period
         self._within: dict[int, _Stretches] = defaultdict(list)  # by those, and by any with a part of it
 
     def lowest_gap(self, size: int, periods: list[int]) -> int:
-        enclosing = set()
+        taken, top, within, throughout = [], self._top, self._within, self._throughout
         for period in periods:
-            while (period := period >> 1) and period not in enclosing:
-                enclosing.add(period)
-        taken = [self._within[period] for period in self._within.keys() & periods]
-        taken += [self._throughout[period] for period in enclosing if period in self._throughout]
+            if period in within:
+                taken.append(within[period])
+            while (period := period >> 1) >= top:
+                if period in throughout:
+                    taken.append(throughout[period])
         offset, before = 0, -1
         while offset != before:
             before = offset
@@ -96,7 +101,7 @@ class _Arena:
         self.nbytes = max(self.nbytes, end)
         for period in periods:
             _add(self._throughout[period], start, end)
-            while period and _add(self._within[period], start, end):
+            while period >= self._top and _add(self._within[period], start, end):
                 period >>= 1
 
 
@@ -115,6 +120,9 @@ def _periods(life: Lifetime, leaves: int) -> list[int]:
 
 def _add(stretches: _Stretches, start: int, end: int) -> bool:
     """Merges a stretch in, and returns whether that changed anything."""
+    if not stretches:
+        stretches += start, end
+        return True
     low, high = bisect_left(stretches, start), bisect_right(stretches, end)
     merged = [start] * (1 - low % 2) + [end] * (1 - high % 2)
     if stretches[low:high] == merged:

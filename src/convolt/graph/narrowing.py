@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 
 from convolt.formats.dtypes import F16, F32, I32
 from convolt.graph.definitions.attention import Attention
@@ -49,9 +50,7 @@ def narrowable(graph: Graph) -> set[Node]:
     results, magnified = set(graph.outputs), set[Node]()
     unrounded = set(graph.outputs)  # some reader takes their values as they are
     found = set()
-    for node in reversed(graph.nodes()):
-        if not node.sources:
-            continue
+    for node in filter(attrgetter("sources"), reversed(graph.nodes())):
         # The magnitude comes last, as for a view of a product's weights it would take reading them all.
         is_harmless = node not in unrounded or (node not in magnified and magnitudes.suit_f16(node))
         if is_harmless and node not in results:

@@ -168,6 +168,10 @@ class Graph:
     def _nodes(self) -> Sequence[Node]:
         return _sources_first(self.outputs)
 
+    @functools.cached_property
+    def _op_kinds(self) -> set[type[Op]]:
+        return set(map(type, map(attrgetter("op"), self.nodes())))
+
     def readers(self) -> dict[Node, int]:
         """How often each node is read, counting once for each time that it is an output."""
         return self._readers
@@ -186,13 +190,15 @@ class Graph:
 
         There `node` already reads the replaced sources.
         """
+        if not any(issubclass(kind, of) for kind in self._op_kinds):
+            return self
         new: dict[Node, Node] = {}  # only of the nodes that change
         is_untouched, get = new.keys().isdisjoint, new.get
         for original in self.nodes():
             node = original
             if new and not is_untouched(node.sources):
                 inputs, epilogue = node.inputs, node.epilogue
-                if not is_untouched(node.sources[len(inputs) :]):
+                if epilogue and not is_untouched(node.sources[len(inputs) :]):
                     epilogue = tuple([stage.mapped(lambda x: get(x, x)) for stage in epilogue])
                 inputs = tuple(map(get, inputs, inputs))
                 node = Node(node.op, inputs, node.shape, node.dtype, epilogue, node.lineage)

@@ -26,7 +26,7 @@ class Step(Generic[AnyOp]):
 
     @property
     def epilogue_operands(self) -> tuple[View, ...]:
-        return tuple([stage.operand for stage in self.epilogue if isinstance(stage.operand, View)])
+        return tuple([stage.tensor for stage in self.epilogue if stage.tensor is not None])
 
     @property
     def sources(self) -> tuple[View, ...]:

@@ -7,6 +7,8 @@ from convolt.graph.definitions.checks import require
 from convolt.graph.definitions.matrix import GetRows, MatMul, Softmax
 from convolt.graph.tensor import Tensor, TensorLike, apply, as_floats, as_tensor, axis_index
 
+_PRODUCT = MatMul()
+
 
 def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """Computes `input @ weight.T + bias`. A quantised weight stays packed in device memory."""
@@ -15,7 +17,7 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
     if matrix.ndim != 2:
         raise UsageError(f"linear: the weight needs 2 axes, not {list(matrix.shape)}")
     result = apply(
-        MatMul(), x[None] if x.ndim == 1 else x, as_floats(matrix) if matrix.dtype == "i32" else matrix
+        _PRODUCT, x[None] if x.ndim == 1 else x, as_floats(matrix) if matrix.dtype == "i32" else matrix
     )
     if bias is not None:
         result = result + bias

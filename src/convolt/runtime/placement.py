@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from convolt.backends.base import Device, Launch, Precision, Refusal, TooLarge
@@ -63,11 +65,14 @@ class Placement:
     @functools.cached_property
     def choices(self) -> frozenset[str]:
         """The choices of kernel that its launches stand for."""
-        return frozenset(launch.choice for placed in self.steps for launch in placed.launches)
+        return frozenset(map(attrgetter("choice"), self._launches()))
+
+    def _launches(self) -> Iterator[Launch]:
+        return itertools.chain.from_iterable(map(attrgetter("launches"), self.steps))
 
     @property
     def is_lavish(self) -> bool:
-        return any(launch.is_lavish for placed in self.steps for launch in placed.launches)
+        return any(map(attrgetter("is_lavish"), self._launches()))
 
     def constant_data(self) -> dict[Storage, HostBytes]:
         """The steps' constant operands, as long as the host has not let go of them."""

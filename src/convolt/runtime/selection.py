@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence, Set
+from operator import attrgetter
 from typing import NamedTuple
 
 from convolt.backends.base import Device, Launch, Precision, Refusal, TooLarge
 from convolt.graph.node import Op
 from convolt.graph.step import Step
 from convolt.graph.view import Storage, View
+
+_STORAGE, _NBYTES = attrgetter("storage"), attrgetter("nbytes")
+_FORM = attrgetter("dtype", "shape", "strides", "offset", "is_constant")
 
 
 class _Selected(NamedTuple):
@@ -27,22 +31,15 @@ class Selections:
         self._answers: dict[Hashable, _Selected | Refusal] = {}
 
     def launches(self, device: Device, step: Step[Op]) -> Sequence[Launch] | Refusal:
-        views = (step.output, *step.sources)
-        operands = [view.storage for view in views]
-        if (largest := max([storage.nbytes for storage in operands])) > device.max_buffer_bytes:
+        views = (step.output, *step.inputs, *step.epilogue_operands)
+        operands = list(map(_STORAGE, views))
+        if (largest := max(map(_NBYTES, operands))) > device.max_buffer_bytes:
             return _too_large(largest, device)
-        kind: list[Hashable] = [device, repr(step.op)]  # unlike equality, text tells -0.0 from 0.0
+        # Unlike equality, text tells -0.0 from 0.0.
+        op = repr(step.op) if vars(step.op) else id(type(step.op))
+        kind: list[Hashable] = [device, op, *map(_FORM, views), *map(operands.index, operands)]
         for stage in step.epilogue:
             kind += stage.function, isinstance(stage.operand, float) and stage.operand.hex()
-        for view, storage in zip(views, operands, strict=True):
-            kind += (
-                view.dtype,
-                view.shape,
-                view.strides,
-                view.offset,
-                view.is_constant,
-                operands.index(storage),
-            )
         answer = self._answers.get(key := tuple(kind))
         if answer is None:
             answer = self._answers[key] = self._select(device, step, operands)
