@@ -108,9 +108,7 @@ class Executable:
             return None
         positions = {view.storage: position for position, view in enumerate(self.placement.inputs)}
         sent = [positions[storage] for storage in segment.inputs]
-        self._sent = (
-            None if sent == list(range(len(positions))) else sent
-        )  # the arguments that are read, unless all are
+        self._sent = None if sent == list(range(len(positions))) else sent  # None: all, in order
         places = self.places[segment.device]
         inputs = [Transfer(storage, places[storage]) for storage in segment.inputs]
         results = [Transfer(view.storage, places[view.storage]) for view in outputs]
