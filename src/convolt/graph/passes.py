@@ -157,9 +157,7 @@ def _fold_channel_scales(node: Node) -> Node:
     scaled = _computed(
         ("scaled", functions), [weight, *vectors], weight.shape, lambda w, *rest: w * scale_and_shift(rest)[0]
     )
-    if _peak(weight) * _peak_of(scale) > _LARGEST_F16 and not _fits_f16(
-        scaled
-    ):  # a bound spares computing it
+    if not _fits_f16(scaled, _peak(weight) * _peak_of(scale)):
         return node
     bias = _computed(("shift", functions), vectors, per_channel, lambda *given: scale_and_shift(given)[1])
     epilogue = (Stage("add", bias), *node.epilogue[len(functions) :])
@@ -191,7 +189,7 @@ def _fold_upsampling(node: Node) -> Node:
     summed = _computed(
         ("summed taps", factors), [weight], shape, lambda values: _summed_taps(values, factors)
     )
-    if _peak(weight) * math.prod(factors) > _LARGEST_F16 and not _fits_f16(summed):
+    if not _fits_f16(summed, _peak(weight) * math.prod(factors)):
         return node
     padding = tuple(size - 1 - before for size, (before, _) in zip(taps, op.padding, strict=True))
     transposed = ConvTranspose(factors, padding, (0,) * len(taps), op.dilation)
@@ -222,9 +220,12 @@ def _repeats(node: Node, axes: int) -> Shape | None:
     return tuple(factors)
 
 
-def _fits_f16(weight: Node) -> bool:
-    """Matrix units take weights as f16, so a fold must not make one that is infinite there."""
-    return _peak_of(weight) <= _LARGEST_F16
+def _fits_f16(weight: Node, bound: float) -> bool:
+    """Matrix units take weights as f16, so a fold must not make one that is infinite there.
+
+    The weight is computed only if the `bound` on its values leaves that open.
+    """
+    return not bound > _LARGEST_F16 or _peak_of(weight) <= _LARGEST_F16
 
 
 def _peak_of(node: Node) -> float:

@@ -91,8 +91,7 @@ class Queue:
                 self._filling.clear()  # of whatever an interrupted call left
                 self._other.clear()
                 if key := _resident_key(commands):
-                    self._start(self._prepare(key, commands), self._filling)
-                    self._wait(self._filling)
+                    self._run_whole(self._prepare(key, commands))
                     return
                 first, last = _direct_copies(commands, Upload), _direct_copies(commands[::-1], Download)
                 for array, memory in first:
@@ -146,12 +145,7 @@ class Queue:
             with self._lock:
                 for source, memory in zip(sources, staged_inputs, strict=True):
                     copy_in(source, memory)
-                try:
-                    self._start(submission, batch)
-                    self._wait(batch)
-                except BaseException:
-                    vk.lib.vkQueueWaitIdle(self._handle)
-                    raise
+                self._run_whole(submission)
                 for memory, target in zip(staged_outputs, targets, strict=True):
                     copy_out(memory, target)
 
@@ -159,18 +153,22 @@ class Queue:
 
     def replay(self, recording: VulkanRecording) -> Callable[[], None]:
         """Prepares the submission of a recording that needs no copies."""
-        submission, batch = _Submission([recording], [recording]), self._first
+        submission = _Submission([recording], [recording])
 
         def run() -> None:
             with self._lock:
-                try:
-                    self._start(submission, batch)
-                    self._wait(batch)
-                except BaseException:
-                    vk.lib.vkQueueWaitIdle(self._handle)
-                    raise
+                self._run_whole(submission)
 
         return run
+
+    def _run_whole(self, submission: _Submission) -> None:
+        """Submits and waits. However that ends, the device is then done with the memory."""
+        try:
+            self._start(submission, self._first)
+            self._wait(self._first)
+        except BaseException:
+            vk.lib.vkQueueWaitIdle(self._handle)
+            raise
 
     def _prepare(self, key: Hashable, commands: Sequence[Command]) -> _Submission:
         """Records the copies of a call that stays on the device, unless a recent call had the same."""
