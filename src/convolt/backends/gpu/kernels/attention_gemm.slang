@@ -173,6 +173,56 @@ struct Warp
         }
     }
 
+    // Loads the weights that the sharers made.
+    [ForceInline]
+    void loadWeights(int j, out Left loaded[FRAGMENTS_M])
+    {
+        [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++) loaded[i] = loadLeft(ownsSums ? weightsAt(i, j) : 0, SCORE_PITCH);
+    }
+
+    // For one fragment's keys.
+    [mutating] [ForceInline]
+    void addValues(int step, int j)
+    {
+        Left own[FRAGMENTS_M];
+#ifdef KEPT
+        own = weights[j];
+#else
+        loadWeights(j, own);
+#endif
+        [ForceUnroll] for (int d = 0; d <= MAX_FRAGMENTS; d++)
+            if (d * FRAGMENT_OCTETS <= VALUE_OCTETS)
+            {
+                Right values = loadRightAcross(FIRST_VALUE + bufferOf(step) + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
+                [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
+                    sums[i][d] = multiplyAdd(own[i], values, sums[i][d]);
+            }
+    }
+
+    [mutating] [ForceInline]
+    void addValues(int step) { if (ownsSums) ACROSS_KEYS for (int j = 0; j < FRAGMENTS_N; j++) addValues(step, j); }
+
+#ifdef KEPT
+    // Makes a step's weights while it adds the values of the step before, so that the matrix units work during the
+    // exponentials. It says whether one of this thread's weights is past the headroom.
+    [mutating] [ForceInline]
+    bool weighAndAdd(int step)
+    {
+        half2 highest = half2(0);
+        if (ownsSums) [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++)
+        {
+            Sums products[FRAGMENTS_M];
+            multiplyKeys(step, j, products);
+            addValues(step - 1, j);
+            [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
+            {
+                raise(products[i], LOG2_E * args.scale, offsets[i]);
+                weights[j][i] = asLeft(products[i], highest);
+            }
+        }
+        return max(highest.x, highest.y) > half(exp(HEADROOM));
+    }
+#else
     // Turns a step's products into weights, and returns the highest of this thread's exponents, to base 2.
     [mutating] [ForceInline]
     float weigh(int step)
@@ -185,44 +235,12 @@ struct Warp
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
             {
                 highest = max(highest, raise(products[i], LOG2_E * args.scale, offsets[i]));
-#ifdef KEPT
-                weights[j][i] = asLeft(products[i]);
-#else
                 storeHalves(products[i], weightsAt(i, j), SCORE_PITCH);
-#endif
             }
         }
         return highest;
     }
-
-    // Loads the weights that the sharers made.
-    [ForceInline]
-    void loadWeights(int j, out Left loaded[FRAGMENTS_M])
-    {
-        [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++) loaded[i] = loadLeft(ownsSums ? weightsAt(i, j) : 0, SCORE_PITCH);
-    }
-
-    [mutating] [ForceInline]
-    void addValues(int step)
-    {
-        if (!ownsSums) return;
-        ACROSS_KEYS for (int j = 0; j < FRAGMENTS_N; j++)
-        {
-            Left own[FRAGMENTS_M];
-#ifdef KEPT
-            own = weights[j];
-#else
-            loadWeights(j, own);
 #endif
-            [ForceUnroll] for (int d = 0; d <= MAX_FRAGMENTS; d++)
-                if (d * FRAGMENT_OCTETS <= VALUE_OCTETS)
-                {
-                    Right values = loadRightAcross(FIRST_VALUE + bufferOf(step) + j * MATRIX * PITCH + d * FRAGMENT_OCTETS, PITCH);
-                    [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
-                        sums[i][d] = multiplyAdd(own[i], values, sums[i][d]);
-                }
-        }
-    }
 
     // Moves the sums of KEYS channels to the place of the scores, or back. Every thread must call it.
     [mutating] [ForceInline]
@@ -324,12 +342,26 @@ struct Tokens
     Staged<true> keys;
     Staged<false> values;
 
-    // Stores this step's values and the next one's keys, and starts to load those that follow.
+    // Starts to load this step's values and the next one's keys.
     [mutating] [ForceInline]
-    void advance(int4 at, int thread, int step, int steps)
+    void fetch(int4 at, int thread, int step)
+    {
+        keys.fetch(at, thread, step + 1);
+        values.fetch(at, thread, step);
+    }
+
+    [ForceInline]
+    void store(int thread, int step)
     {
         keys.store(thread, step + 1);
         values.store(thread, step);
+    }
+
+    // Stores what was fetched, and starts to load what follows.
+    [mutating] [ForceInline]
+    void advance(int4 at, int thread, int step, int steps)
+    {
+        store(thread, step);
         keys.fetch(at, thread, stepAfter(step + 1, steps));
         values.fetch(at, thread, stepAfter(step, steps));
     }
@@ -342,20 +374,24 @@ void attend(inout Warp warp, Tokens tokens, int4 at, int thread, int steps)
     Sharer sharer = { thread, LOWEST };
     int step = 0, wholeSteps = weighsFragments() ? quotient(args.keys, KEYS) : 0;
 #ifdef KEPT
-    bool hasAdvanced = false;
+    tokens.advance(at, thread, step, steps);
     [loop] while (step < steps)
     {
-        if (!hasAdvanced) tokens.advance(at, thread, step, steps);
         sharer.weigh(warp, at, step);
         GroupMemoryBarrierWithGroupSync();
         [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++) warp.loadWeights(j, warp.weights[j]);
-        [loop] while (true)
+        if (!weighsFragments())
         {
             warp.addValues(step);
-            hasAdvanced = ++step < wholeSteps;
-            if (!hasAdvanced) break;
-            if (warp.weigh(step) > LOG2_E * HEADROOM) overflowingStep[step & 1] = step;
-            tokens.advance(at, thread, step, steps);
+            tokens.advance(at, thread, ++step, steps);
+        }
+        // The last turn weighs keys in vain, but ending the loop before it makes every turn slower.
+        else [loop] while (true)
+        {
+            tokens.fetch(at, thread, ++step);  // loads that outlast a turn would be copied, and so waited for
+            bool overflows = warp.weighAndAdd(step);
+            tokens.store(thread, step);
+            if (overflows || step >= wholeSteps) overflowingStep[step & 1] = step;
             GroupMemoryBarrierWithGroupSync();
             if (overflowingStep[step & 1] == step) break;
         }

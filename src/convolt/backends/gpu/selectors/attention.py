@@ -13,7 +13,7 @@ from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, f
 from convolt.backends.gpu.selectors.elementwise import map_launches
 from convolt.backends.gpu.selectors.matmul import select_matmul
 from convolt.backends.gpu.selectors.operands import OCTET, extent, format_of, nearest_f32, operand
-from convolt.backends.gpu.selectors.registers import fits_registers
+from convolt.backends.gpu.selectors.registers import LARGEST_TILED_HEAD, fits_registers
 from convolt.backends.gpu.selectors.rows import as_channels, pieces, row_format, rows
 from convolt.backends.gpu.selectors.scratch import chunks, operand_type, part
 from convolt.backends.gpu.selectors.softmax import attention_weights
@@ -26,7 +26,6 @@ from convolt.graph.view import View, merge_axes
 
 FAMILIES = ("attention_gemm", "attention_tiled")
 
-_MAX_HEAD = 128  # MAX_OCTETS in heads.slang
 _SHARED_BYTES_A_SCORE = 12  # stored and read in f32, then in f16
 
 
@@ -34,7 +33,7 @@ _SHARED_BYTES_A_SCORE = 12  # stored and read in f32, then in f16
 def select_attention(step: Step[Attention], target: KernelTarget) -> list[GpuLaunch]:
     query, key, value, *masks = step.inputs
     fitting = (each for each in target.usable("attention_gemm") if fits_registers(each, target.capabilities))
-    largest = max([_MAX_HEAD, *(each.parameters["HEAD"] for each in fitting)])
+    largest = max([LARGEST_TILED_HEAD, *(each.parameters["HEAD"] for each in fitting)])
     fuses = max(key.shape[-1], value.shape[-1]) <= largest
     # Keys and values are read again for every tile of queries, so their rows must be quick to load.
     key, launches = _with_dense_rows(key, target)

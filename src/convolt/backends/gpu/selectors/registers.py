@@ -11,7 +11,7 @@ from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors.operands import OCTET
 
 _SPARE = 40  # for addresses, counters and the input on its way to shared memory
-_COMMON_HEAD = 128
+LARGEST_TILED_HEAD = 128  # MAX_OCTETS in heads.slang
 
 
 def fits_registers(kernel: Kernel, device: Capabilities) -> bool:
@@ -31,9 +31,8 @@ def _demand(kernel: Kernel, device: Capabilities) -> int:
             ahead = sizes.get("AHEAD", sizes.get("DEPTH", 0) // kernel.matrix_size)
             operands = down + across * (1 + ahead)
             return fragment * down * across + fragment // 2 * device.operand_copies * operands
-        case "attention_gemm" if (
-            sizes["HEAD"] > _COMMON_HEAD
-        ):  # smaller ones have no other kernel to yield to
+        # Variants for smaller heads have no other kernel to yield to.
+        case "attention_gemm" if sizes["HEAD"] > LARGEST_TILED_HEAD:
             return (2 * sizes["HEAD"] + 4 * kernel.matrix_size) * kernel.matrix_size // device.lanes + _SPARE
         case "conv_tiled":
             return sizes["PIXELS"] * 2 * OCTET

@@ -154,10 +154,14 @@ public void storeHalves(Sums sums, int first, int pitch)
 
 #ifdef KEPT
 // Needs VK_NV_cooperative_matrix2. Slang's own `convertUse` does not declare that extension.
+// It raises `highest` to this thread's highest elements, which takes half as many instructions in f16.
 [ForceInline]
-public Left asLeft(Sums sums)
+public Left asLeft(Sums sums, inout half2 highest)
 {
     HalfSums halves = HalfSums(sums);
+    half2 own = half2(halves[0], halves[1]);
+    [unroll] for (int i = 2; i < HalfSums.GetLength(); i += 2) own = max(own, half2(halves[i], halves[i + 1]));
+    highest = max(highest, own);
     return spirv_asm {
         OpExtension "SPV_NV_cooperative_matrix2";
         OpCapability CooperativeMatrixConversionsNV;
