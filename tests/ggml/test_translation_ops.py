@@ -158,3 +158,10 @@ def test_an_op_that_ggml_rounds_to_f16_is_close(device, name):
 @pytest.mark.parametrize("name", QUANTISED)
 def test_an_op_whose_activations_ggml_quantises_is_close(device, name):
     assert_matches_ggml(QUANTISED[name], device, 1e-4)
+
+
+def test_conv_transpose_1d_is_not_rounded_at_f16(device):
+    def build(g):
+        return g.conv_transpose_1d(g.weight(4, 64, 64), g.scale(g.input(256, 64), 3.0), 2, 0, 1)
+
+    assert_matches_ggml(build, device, precision="f16")

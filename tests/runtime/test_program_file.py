@@ -12,6 +12,7 @@ from support.saved import FIXTURES
 import convolt
 from convolt.formats.gguf_writer import write_gguf
 from convolt.graph import definitions
+from convolt.graph.definitions.convolution import PreciseConvTranspose
 from convolt.graph.definitions.elementwise import BINARY, UNARY, MixPairs
 from convolt.graph.definitions.leaves import Constant, Input
 from convolt.graph.definitions.movement import ViewOp
@@ -27,7 +28,7 @@ FIRST = FIXTURES / "version-1.gguf"
 
 
 def test_every_op_class_has_a_stored_name():
-    found, never_saved = set(), (FromPixels, ToPixels, MixPairs)
+    found, never_saved = set(), (FromPixels, ToPixels, MixPairs, PreciseConvTranspose)
     for module in pkgutil.iter_modules(definitions.__path__, f"{definitions.__name__}."):
         members = vars(importlib.import_module(module.name)).values()
         found |= {member for member in members if type(member) is type and issubclass(member, Op)}

@@ -65,7 +65,7 @@ def narrowable(graph: Graph) -> set[Node]:
 
 def _read_unrounded(node: Node, is_unrounded: bool) -> tuple[Node, ...]:
     """The sources that the node does not itself round to f16, or pass on to be rounded."""
-    if node.op.is_contraction:
+    if node.op.is_contraction and not node.op.needs_f32:
         return node.sources[_factors(node) :]
     only_moves = isinstance(node.op, _Move) and not node.epilogue
     is_rounded = node.dtype == F16 or (node.dtype == F32 and not is_unrounded)

@@ -64,6 +64,7 @@ class Op:
     # The compiler may hold the result in f16, and with axis 1 fastest, whatever its input is like.
     is_contraction: ClassVar[bool] = False
     prefers_channels_last: ClassVar[bool] = False
+    needs_f32: ClassVar[bool] = False  # it runs at f32 precision, whatever the program's is
     # The result's axes mean the same as its first input's, so it takes on that input's layout.
     follows_input_layout: ClassVar[bool] = False
 

@@ -48,7 +48,7 @@ class Selections:
 
     def _select(self, device: Device, step: Step[Op], operands: Sequence[Storage]) -> _Selected | Refusal:
         try:
-            launches = device.select(step, self._precision, self._familiar)
+            launches = device.select(step, "f32" if step.op.needs_f32 else self._precision, self._familiar)
         except Refusal as refusal:
             return refusal.with_traceback(None)
         largest = max(view.storage.nbytes for launch in launches for view in launch.reads + launch.writes)

@@ -43,7 +43,7 @@ def imported_program(
     fallback: bool,
 ) -> Program:
     signature, _ = split_arguments(examples)
-    trace(function, signature)
+    trace(function, signature)  # which shows whether it computes with int64
     kind = WatchedProgram if function.computes_int64 else Program
     compiled = compiled_of(program := kind(function, workspace, precision, fallback))
     compiled.plan(signature)  # so that whatever is unsupported is reported now

@@ -155,6 +155,13 @@ class ConvTranspose(Op):
 
 
 @dataclass(frozen=True)
+class PreciseConvTranspose(ConvTranspose):
+    """A transposed convolution whose operands are never rounded to f16, as ggml asks of its 1-D one."""
+
+    needs_f32 = True
+
+
+@dataclass(frozen=True)
 class DeformConv(Op):
     """A 2D convolution whose taps are moved by offsets and read bilinearly, with zeros outside the image.
 

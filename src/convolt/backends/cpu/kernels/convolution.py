@@ -11,7 +11,7 @@ from convolt.backends.cpu.kernels import depthwise, unfolded, winograd
 from convolt.backends.cpu.kernels.copy import filled, select_copy
 from convolt.backends.cpu.launch import CpuLaunch, selectors
 from convolt.backends.cpu.windows import Window
-from convolt.graph.definitions.convolution import Conv, ConvTranspose
+from convolt.graph.definitions.convolution import Conv, ConvTranspose, PreciseConvTranspose
 from convolt.graph.definitions.elementwise import Copy
 from convolt.graph.node import Op
 from convolt.graph.step import Step
@@ -50,6 +50,7 @@ class _Phase(NamedTuple):
 
 
 @selectors.register(ConvTranspose)
+@selectors.register(PreciseConvTranspose)
 def select_conv_transpose(step: Step[ConvTranspose]) -> list[CpuLaunch]:
     op, (x, weight) = step.op, step.inputs
     axes = len(op.stride)

@@ -10,7 +10,7 @@ from convolt.frontends.ggml.translation.declining import decline_unless
 from convolt.frontends.ggml.translation.operands import unrounded
 from convolt.frontends.ggml.translation.rules import Call, rule
 from convolt.frontends.ggml.translation.strided import Strided, reshaped
-from convolt.graph.definitions.convolution import Conv, Im2Col, Padding
+from convolt.graph.definitions.convolution import Conv, Im2Col, Padding, PreciseConvTranspose
 from convolt.graph.node import Shape
 from convolt.graph.tensor import Tensor, apply, as_floats
 
@@ -87,7 +87,8 @@ def _conv_3d(call: Call, *parameters: int) -> Strided:
 def _conv_transpose_1d(call: Call, stride: int, padding: int, dilation: int) -> Tensor:
     decline_unless((padding, dilation) == (0, 1), "ggml does not define it with padding or dilation")
     weight, x = (unrounded(call.floats(slot)).tensor() for slot in (0, 1))
-    return ops.conv_transpose1d(reshaped(x, x.shape[1:]), reshaped(weight, weight.shape[1:]), stride=stride)
+    op = PreciseConvTranspose(stride=(stride,), padding=(0,), output_padding=(0,), dilation=(1,))
+    return apply(op, *(as_floats(reshaped(each, each.shape[1:])) for each in (x, weight)))
 
 
 @rule("CONV_TRANSPOSE_2D", operands=2, parameters="i")

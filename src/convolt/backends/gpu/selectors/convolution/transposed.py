@@ -17,7 +17,7 @@ from convolt.backends.gpu.selectors.convolution.choice import convolve
 from convolt.backends.gpu.selectors.convolution.problem import ConvProblem, split_groups
 from convolt.backends.gpu.selectors.elementwise import filled, map_launches
 from convolt.backends.gpu.selectors.operands import five_axes
-from convolt.graph.definitions.convolution import ConvTranspose
+from convolt.graph.definitions.convolution import ConvTranspose, PreciseConvTranspose
 from convolt.graph.step import Step
 from convolt.graph.view import View
 
@@ -34,6 +34,7 @@ class _Phase(NamedTuple):
 
 
 @selectors.register(ConvTranspose)
+@selectors.register(PreciseConvTranspose)
 def select_conv_transpose(step: Step[ConvTranspose], target: KernelTarget) -> list[GpuLaunch]:
     op, (x, weight) = step.op, step.inputs
     sizes = step.output.shape[2:]
