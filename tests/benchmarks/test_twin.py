@@ -11,7 +11,7 @@ from support.gpu import run_watched
 from convolt import Error, ops
 from convolt.backends.gpu.library import library
 from convolt.backends.gpu.selectors.convolution.families import FAMILIES
-from convolt.formats.dtypes import F32
+from convolt.formats.dtypes import F16, F32
 from convolt.graph.trace import TensorType, trace
 from convolt.runtime.devices import open_device
 
@@ -21,6 +21,11 @@ def convolutions(family):
     steps = {} if family == "conv_halo" else {"stride": (2, 1), "dilation": (1, 2)}
     if family == "conv_planes":
         steps = {"stride": (2, 1)}
+    if family == "conv_depthwise_halo":
+        return [
+            ((2, 40, 23, 18), (40, 1, 5, 2), {"padding": (2, 0), "groups": 40, "stride": (2, 1)}),
+            ((2, 16, 21, 19), (16, 1, 3, 3), {"padding": (1, 2), "groups": 16}),
+        ]
     if family in ("conv_depthwise", "conv_planes"):
         return [
             ((2, 11, 37, 32), (11, 1, 5, 2), {"padding": (2, 0), "groups": 11, **steps}),
@@ -48,21 +53,24 @@ def test_twin(gpu, family, tmp_path):
     kernel = usable[0 if family == "conv_direct" else -1]  # the quickest to compile
     assert twin.build(tmp_path, lambda each: each is kernel) == 1
     device, launches = twin_device(gpu, kernel, tmp_path), []
+    is_packed = family == "conv_depthwise_halo"  # it reads only f16 channels-last data
     for input_shape, weight_shape, options in convolutions(family):
         x, weight = (
             uniform(*shape, dtype="float16").astype("float32") for shape in (input_shape, weight_shape)
         )
 
         def function(x, weight=weight, options=options):
-            return ops.conv2d(x, weight, **options)
+            return ops.conv2d(x.permute(0, 3, 1, 2) if is_packed else x, weight, **options)
 
-        (result,), kernels = run_watched(device, function, x, precision="f16")
+        given = x.transpose(0, 2, 3, 1).astype("float16", order="C") if is_packed else x
+        (result,), kernels = run_watched(device, function, given, precision="f16")
         assert kernels == {f"{kernel.name}_twin"}
         assert (
             nmse(result, F.conv2d(torch.from_numpy(x).double(), torch.from_numpy(weight).double(), **options))
             < 1e-11
         )
-        launches += pipelines.launches_of(trace(function, [TensorType(x.shape, F32)]).graph, device, "f16")
+        graph = trace(function, [TensorType(given.shape, F16 if is_packed else F32)]).graph
+        launches += pipelines.launches_of(graph, device, "f16")
     assert pipelines.load(device, launches, twin.PREFIX).pipelines == 1
 
 
