@@ -82,7 +82,7 @@ def test_what_one_family_accepts_runs_and_matches(gpu, family):
     device = restricted(gpu, lambda kernel: kernel.family == family or not kernel.family.startswith(op))
     if all(device.capabilities.lacks(kernel) for kernel in device.kernels if kernel.family == family):
         pytest.skip("this device has no matrix units")
-    kind = {"conv_depthwise": "depthwise", "conv_planes": "planes"}.get(family, op)
+    kind = next((each for each in ("depthwise", "planes") if each in family), op)
     check_accepted(device, kind, family, 2, ["f16"])
 
 
