@@ -63,7 +63,7 @@ public void scaleSums(inout Sums sums, Sums factors)
     [loop] for (int q = 0; q < 4; q++) sums.quarters[q] = sums.quarters[q] * factors.quarters[q];
 }
 
-public float storePowers(Sums sums, float scale, Sums offsets, int first, int pitch)
+public float raise(inout Sums sums, float scale, Sums offsets)
 {
     float highest = 0;
     [loop] for (int q = 0; q < 4; q++)
@@ -75,10 +75,37 @@ public float storePowers(Sums sums, float scale, Sums offsets, int first, int pi
             highest = max(highest, exponent);
             quarter[i] = exp2(exponent);
         }
-        Quarter<half, linalg.CoopMatMatrixUse.MatrixAccumulator>(quarter).Store<BY_ROWS>(tiles, first + q / 2 * 8 * pitch + q % 2, pitch);
+        sums.quarters[q] = quarter;
     }
     return highest;
 }
+
+typealias HalfQuarter = Quarter<half, linalg.CoopMatMatrixUse.MatrixAccumulator>;
+
+public void storeHalves(Sums sums, int first, int pitch)
+{
+    [loop] for (int q = 0; q < 4; q++) HalfQuarter(sums.quarters[q]).Store<BY_ROWS>(tiles, first + q / 2 * 8 * pitch + q % 2, pitch);
+}
+
+#ifdef KEPT
+typealias LeftQuarter = Quarter<half, linalg.CoopMatMatrixUse.MatrixA>;
+
+public Left asLeft(Sums sums, inout half2 highest)
+{
+    Left fragment;
+    [loop] for (int q = 0; q < 4; q++)
+    {
+        HalfQuarter halves = HalfQuarter(sums.quarters[q]);
+        [loop] for (int i = 0; i < halves.GetLength(); i += 2) highest = max(highest, half2(halves[i], halves[i + 1]));
+        fragment.quarters[q] = spirv_asm {
+            OpExtension "SPV_NV_cooperative_matrix2";
+            OpCapability CooperativeMatrixConversionsNV;
+            result : $$LeftQuarter = OpCooperativeMatrixConvertNV $halves
+        };
+    }
+    return fragment;
+}
+#endif
 
 // The driver loads each quarter from memory, as it does a whole fragment where lanes do not hold octets.
 public struct RawRight

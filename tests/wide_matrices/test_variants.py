@@ -27,7 +27,7 @@ def test_matmul(forced):  # noqa: F811
     matmul.test_layer_with_an_epilogue(forced)
 
 
-@pytest.mark.slow
+@pytest.mark.slow(but="4x32_kept")
 @pytest.mark.parametrize("check", wide("attention_gemm"), indirect=True)
 def test_attention(check):  # noqa: F811
     attention.test_masks_that_move_the_highest_score(check, 3)
