@@ -13,9 +13,10 @@ pytest_plugins = ["support.sampling"]
 os.environ["CONVOLT_TUNING"] = "off"  # a developer's own tuning must not choose the kernels under test
 os.environ["CONVOLT_SELF_CHECK"] = "0"  # which would run in every test that has a cache of its own
 
-# A shell ignores Ctrl-C for a job in the background, and the programs under test would inherit that.
-if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+# A background job ignores Ctrl-C, and nohup a hang-up. Programs under test inherit that, but not a handler.
+for name in "SIGINT", "SIGHUP":
+    if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -37,7 +37,6 @@ from convolt import DeviceError
 from convolt.cli import upscale
 from convolt.cli.main import main
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 here = Path.cwd()
 
 class Troubled(upscale.UpscaleTask):

@@ -306,11 +306,9 @@ def test_all_with_no_gpu_is_the_cpu_with_a_notice():
 
 
 STALL = """
-import contextlib, hashlib, signal, sys, time
+import contextlib, hashlib, sys, time
 from convolt.batch import pipeline
 from convolt.cli import batches, upscale
-
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 
 def stall(*_):
     print("stalled", flush=True)

@@ -25,10 +25,11 @@ pytestmark = on_linux
 CONVOLT = [sys.executable, "-m", "convolt", "ggml"]
 WITH_HOST_WORKER = ["env", f"CONVOLT_GGML_WORKER={HOST_WORKER}"]
 
-# Prints each signal that it gets, and ends at SIGTERM.
-LISTENER = """
+# Prints each signal that it gets, and ends at SIGTERM. Its alarm ends a wait for a lost signal.
+LISTENER = f"""
 import os, signal
-awaited = {signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGTERM}
+signal.alarm({2 * PATIENCE})
+awaited = [signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGTERM]
 signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 print(os.getpid(), flush=True)
 while (number := signal.sigwait(awaited)) != signal.SIGTERM:

@@ -76,9 +76,8 @@ def test_a_command_whose_device_is_lost_fails_and_saves_nothing(
 
 
 ENDLESS = """
-import signal, sys, numpy as np, convolt
+import sys, numpy as np, convolt
 from convolt import ops
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 weight = np.zeros((64, 64, 3, 3), np.float32)
 def endless(x, layers):
     for _ in range(layers):
