@@ -11,7 +11,7 @@ from support.gpu import run_watched
 from convolt import Error, ops
 from convolt.backends.gpu.library import library
 from convolt.backends.gpu.selectors.convolution.families import FAMILIES
-from convolt.formats.dtypes import F16, F32
+from convolt.graph.host_array import host_array
 from convolt.graph.trace import TensorType, trace
 from convolt.runtime.devices import open_device
 
@@ -69,7 +69,7 @@ def test_twin(gpu, family, tmp_path):
             nmse(result, F.conv2d(torch.from_numpy(x).double(), torch.from_numpy(weight).double(), **options))
             < 1e-11
         )
-        graph = trace(function, [TensorType(given.shape, F16 if is_packed else F32)]).graph
+        graph = trace(function, [TensorType(given.shape, host_array(given).dtype)]).graph
         launches += pipelines.launches_of(graph, device, "f16")
     assert pipelines.load(device, launches, twin.PREFIX).pipelines == 1
 
