@@ -22,6 +22,27 @@ def test_exponentials_do_not_overflow(device):
     np.testing.assert_allclose(run(ops.softmax, [1000.0, 1000.0], device=device), [0.5, 0.5], atol=1e-6)
 
 
+def test_a_quotient_is_rounded_as_numpy_rounds_it(device):
+    """Otherwise `floor(x / y)` and `round(x / y)` can land a step away."""
+    random = np.random.default_rng(0)
+    y = random.standard_normal(4096, np.float32) * 2.0 ** random.integers(-40, 40, 4096).astype("f")
+    near_halves = y * random.integers(-600, 600, 4096).astype("f") / 2
+    for x in near_halves, random.permutation(y):
+        np.testing.assert_array_equal(run(lambda x, y: x / y, x, y, device=device), x / y)
+    np.testing.assert_array_equal(run(lambda y: y / 49, y, device=device), y / np.float32(49))
+    np.testing.assert_array_equal(run(lambda y: 49 / y, y, device=device), np.float32(49) / y)
+
+
+def test_division_keeps_zeros_infinities_and_nan(device):
+    values = np.float32([0, -0.0, 3, -3, 1e30, -1e-30, np.inf, -np.inf, np.nan])
+    x, y = np.meshgrid(values, values)
+    with np.errstate(all="ignore"):
+        expected = x / y
+    result = run(lambda x, y: x / y, x, y, device=device)
+    np.testing.assert_array_equal(result, expected)
+    np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+
+
 def test_gelu_is_accurate_everywhere(device):
     x = np.linspace(-9, 9, 2001, dtype=np.float32)
     np.testing.assert_allclose(

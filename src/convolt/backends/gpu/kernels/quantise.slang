@@ -4,6 +4,7 @@
 // codes there, and each store a part of the block, 16 bits at a time. Sizes are arguments.
 // Limits: four axes before the rows; finite values, whose scale and its inverse are normal in f32.
 import blocks;
+import division;
 import grid;
 import operand;
 import rows;
@@ -27,26 +28,8 @@ static const uint SIGN = 0x80000000;
 groupshared float2 ranges[THREADS];
 groupshared uint2 codes[THREADS];  // a byte each
 
-// a / b rounded to nearest, for b > 0. A GPU's own quotient is a few units off, which the exact remainder of the
-// significands reveals.
-float divide(float a, float b)
-{
-    uint2 bits = asuint(float2(a, b)), significands = (bits & 0x7FFFFF) | 0x800000;
-    int2 exponents = int2(bits >> 23 & 255);
-    int below = int(significands.x < significands.y), divisor = int(significands.y);
-    float inverse = 1 / float(divisor);
-    int whole = int(float(significands.x << below) * inverse * 8388608.0);
-    int rest = int((significands.x << (23 + below)) - uint(whole) * significands.y);
-    int step = int(round(float(rest) * inverse));
-    rest -= step * divisor;
-    whole += step + int(2 * rest > divisor) - int(2 * rest < -divisor);
-    int exponent = exponents.x - exponents.y + 127 - below;
-    bool normal = all(uint3(int3(exponents, exponent) - 1) < 254);
-    return asfloat(select(normal, uint(((exponent - 1) << 23) + whole), asuint(a / b) & ~SIGN) | (bits.x & SIGN));
-}
-
 // 0 for 0, as ggml has it.
-float reciprocal(float x) { return select(x == 0, 0.0, divide(asfloat(asuint(1.0) | (asuint(x) & SIGN)), abs(x))); }
+float reciprocal(float x) { return select(x == 0, 0.0, divide(1, x)); }
 
 // The same value, but no driver can see through the `|` to fuse or reorder the arithmetic around it.
 vector<float, N> opaque<let N : int>(vector<float, N> value) { return asfloat(asuint(value) | args.zero); }

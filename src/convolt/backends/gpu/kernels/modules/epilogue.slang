@@ -2,6 +2,7 @@
 // Uses specialisation constants 100 to 107.
 module epilogue;
 
+import division;
 import operand;
 
 // A stage is its function in bits 4 and up, and its operand's format below. 0 is no stage.
@@ -93,6 +94,13 @@ float4 mish(float4 x)
     return x * (n / (n + 2));
 }
 
+// A narrow result would lose the last bits again.
+float4 ratio(float4 x, float4 y)
+{
+    if (isNarrow(OUTPUT_FORMAT)) return x / y;
+    return divide(x, y);
+}
+
 // Comparisons stand in for min and max, which would turn a NaN into a number.
 float4 evaluate(Function function, float4 x, float4 y)
 {
@@ -117,8 +125,8 @@ float4 evaluate(Function function, float4 x, float4 y)
     case Function.Sub: return x - y;
     case Function.RSub: return y - x;
     case Function.Mul: return x * y;
-    case Function.Div: return x / y;
-    case Function.RDiv: return y / x;
+    case Function.Div: return ratio(x, y);
+    case Function.RDiv: return ratio(y, x);
     case Function.Max: return select(or(x < y, isnan(y)), y, x);
     case Function.Min: return select(or(x > y, isnan(y)), y, x);
     case Function.Pow: return power(x, y);
