@@ -1,5 +1,7 @@
 """Forces every attention variant in the manifest, on ragged tiles, with masks and with scores that soar."""
 
+import math
+
 import numpy as np
 import pytest
 from support import nmse, uniform
@@ -47,6 +49,7 @@ def test_heads_cut_from_one_projection(check, sharpness):
     check(function, x)
 
 
+@pytest.mark.parametrize("check", variants("attention_gemm", "attention_tiled"), indirect=True)
 @pytest.mark.parametrize("slope", [0.2, 3, -3])
 def test_masks_that_move_the_highest_score(check, slope):
     mask = uniform(3, 49, 101) + np.arange(101, dtype=np.float32) * slope
@@ -62,6 +65,21 @@ def test_keys_that_move_the_highest_score(check, slope):
     queries, keys = halves(2, 49, 16), halves(2, 230, 16, seed=1)
     queries[..., 0], keys[..., 0] = 4 * slope, np.arange(230)
     check(attend, queries, keys, halves(2, 230, 32, seed=2))
+
+
+@pytest.mark.parametrize("check", variants("attention_registers"), indirect=True)
+@pytest.mark.parametrize("size", [24, 32])
+def test_scores_to_base_2(check, size):
+    """Heads of 24 leave 16x16 fragments an octet for the references. Some of these are too large for it."""
+    queries, keys = halves(2, 49, size), halves(2, 230, size, seed=1)
+    queries[..., 0], keys[..., 0] = 0.3, np.arange(230)
+    queries[1, :, 0], keys[1, :, 0] = np.linspace(-4000, 4000, 49), np.linspace(1, 60, 230).round()
+    queries[1, :, 1:] = 0  # f32 could not add these to such scores exactly
+
+    def function(o, *operands):
+        return o.scaled_dot_product_attention(*operands, scale=math.log(2))
+
+    check(function, queries, keys, halves(2, 230, 32, seed=2))
 
 
 @pytest.mark.slow("m8")

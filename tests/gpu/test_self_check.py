@@ -11,7 +11,8 @@ from convolt.backends.gpu.library import library
 from convolt.runtime.devices import open_device
 from convolt.runtime.inspection.self_check import checked_device
 
-MATRIX_FAMILIES = {"conv_gemm", "conv_halo", "matmul_gemm", "matmul_streamed", "attention_gemm"}
+MATRIX_FAMILIES = {"conv_gemm", "conv_halo", "matmul_gemm", "matmul_streamed"}
+MATRIX_FAMILIES |= {"attention_gemm", "attention_registers"}
 X, WEIGHT = uniform(1, 32, 20, 20), uniform(32, 32, 3, 3)
 
 

@@ -7,17 +7,24 @@ typealias Quarter<T : __BuiltinArithmeticType, let USE : linalg.CoopMatMatrixUse
 static const linalg.CoopMatMatrixLayout BY_ROWS = linalg.CoopMatMatrixLayout.RowMajor;
 
 // Quarter `q` is in row `q / 2` and column `q % 2`.
-public struct Left { Quarter<half, linalg.CoopMatMatrixUse.MatrixA> quarters[4]; }
-public struct Right { Quarter<half, linalg.CoopMatMatrixUse.MatrixB> quarters[4]; }
-public struct Sums
+public struct Fragment<T : __BuiltinArithmeticType, let USE : linalg.CoopMatMatrixUse>
 {
-    Quarter<float, linalg.CoopMatMatrixUse.MatrixAccumulator> quarters[4];
+    Quarter<T, USE> quarters[4];
 
-    public __init(float value)
+    public __init(T value) { [loop] for (int q = 0; q < 4; q++) quarters[q] = Quarter<T, USE>(value); }
+
+    public static int GetLength() { return 4 * int(Quarter<T, USE>.GetLength()); }
+
+    public __subscript(int e) -> T
     {
-        [loop] for (int q = 0; q < 4; q++) quarters[q] = Quarter<float, linalg.CoopMatMatrixUse.MatrixAccumulator>(value);
+        get { var quarter = quarters[e & 3]; return quarter[e >> 2]; }
+        set { var quarter = quarters[e & 3]; quarter[e >> 2] = newValue; quarters[e & 3] = quarter; }
     }
 }
+
+public typealias Left = Fragment<half, linalg.CoopMatMatrixUse.MatrixA>;
+public typealias Right = Fragment<half, linalg.CoopMatMatrixUse.MatrixB>;
+public typealias Sums = Fragment<float, linalg.CoopMatMatrixUse.MatrixAccumulator>;
 
 public Left loadLeft(int first, int pitch)
 {
@@ -87,16 +94,15 @@ public void storeHalves(Sums sums, int first, int pitch)
     [loop] for (int q = 0; q < 4; q++) HalfQuarter(sums.quarters[q]).Store<BY_ROWS>(tiles, first + q / 2 * 8 * pitch + q % 2, pitch);
 }
 
-#ifdef KEPT
+#ifdef CONVERTS
 typealias LeftQuarter = Quarter<half, linalg.CoopMatMatrixUse.MatrixA>;
 
-public Left asLeft(Sums sums, inout half2 highest)
+public Left asLeft(Sums sums)
 {
     Left fragment;
     [loop] for (int q = 0; q < 4; q++)
     {
         HalfQuarter halves = HalfQuarter(sums.quarters[q]);
-        [loop] for (int i = 0; i < halves.GetLength(); i += 2) highest = max(highest, half2(halves[i], halves[i + 1]));
         fragment.quarters[q] = spirv_asm {
             OpExtension "SPV_NV_cooperative_matrix2";
             OpCapability CooperativeMatrixConversionsNV;
@@ -104,6 +110,16 @@ public Left asLeft(Sums sums, inout half2 highest)
         };
     }
     return fragment;
+}
+
+float higher(float a, float b) { return max(a, b); }
+
+public Sums rowPeaks(Sums sums)
+{
+    Sums peaks = Sums(0.0);
+    [loop] for (int q = 0; q < 4; q++) peaks.quarters[q] = sums.quarters[q].ReduceRow<8>(higher);
+    [loop] for (int e = 0; e < Sums.GetLength(); e++) sums[e] = max(peaks[e], peaks[e ^ 1]);
+    return sums;
 }
 #endif
 

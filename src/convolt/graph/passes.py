@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.formats.dtypes import F32
+from convolt.graph.definitions.attention import BASE_2_SCALE, Attention
 from convolt.graph.definitions.checks import FLOATS
 from convolt.graph.definitions.convolution import Conv, ConvTranspose
 from convolt.graph.definitions.elementwise import SWAPPED, Copy
@@ -162,6 +163,35 @@ def _fold_channel_scales(node: Node) -> Node:
     bias = _computed(("shift", functions), vectors, per_channel, lambda *given: scale_and_shift(given)[1])
     epilogue = (Stage("add", bias), *node.epilogue[len(functions) :])
     return node.changed(inputs=(node.inputs[0], scaled), epilogue=epilogue)
+
+
+def fold_attention_scales(graph: Graph) -> Graph:
+    """Moves an attention's scale into the epilogue that makes its queries, and leaves it `BASE_2_SCALE`.
+
+    That saves a GPU a multiplication for each score. The attention could not scale f16 queries itself
+    without rounding them again.
+    """
+    readers = graph.readers()
+
+    def scaled(node: Node, original: Node, factor: float) -> Node | None:
+        if readers[original] > 1:
+            return None
+        if isinstance(node.op, Reshape | Permute):
+            source = scaled(node.inputs[0], original.inputs[0], factor)
+            return source and node.changed(inputs=(source,))
+        if (node.op.is_contraction or node.epilogue) and _can_extend(node, node.shape, 1):
+            return node.changed(epilogue=(*node.epilogue, Stage("mul", factor)))
+        return None
+
+    def fold(node: Node, original: Node) -> Node:
+        assert isinstance(node.op, Attention)
+        (query, key, value, *masks), factor = node.inputs, node.op.scale / BASE_2_SCALE
+        stays_in_f16 = 1 / MODEST_CONSTANT <= factor < 1
+        if masks or not stays_in_f16 or not (folded := scaled(query, original.inputs[0], factor)):
+            return node
+        return node.changed(op=Attention(BASE_2_SCALE), inputs=(folded, key, value))
+
+    return graph.rewritten(fold, of=Attention)
 
 
 def fold_upsampling(graph: Graph) -> Graph:

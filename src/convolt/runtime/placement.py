@@ -18,7 +18,7 @@ from convolt.graph.layout import choose_layouts
 from convolt.graph.lowering import lower
 from convolt.graph.narrowing import narrowable
 from convolt.graph.node import Graph, Node, Op
-from convolt.graph.passes import fold_upsampling, optimise
+from convolt.graph.passes import fold_attention_scales, fold_upsampling, optimise
 from convolt.graph.step import Step
 from convolt.graph.view import Storage, View
 from convolt.runtime.selection import Selections
@@ -90,7 +90,10 @@ def place(
     """Raises `Declined` for the nodes that `device` declines, unless `fallback` takes them."""
     given = graph
     graph = fold_upsampling(optimise(graph)) if device.folds_upsampling else optimise(graph)
-    narrow = narrowable(graph) if precision == "f16" and device.narrows_activations else set()
+    narrow: set[Node] = set()
+    if precision == "f16" and device.narrows_activations:
+        graph = fold_attention_scales(graph)
+        narrow = narrowable(graph)
     selections = Selections(precision, familiar)
     declined: dict[Node, Refusal] = {}
 

@@ -40,7 +40,8 @@ class _MoreMatrixFeatures(ctypes.Structure):
 
     TYPE = 1000593000
     _fields_ = (
-        *(("sType", ctypes.c_int), ("pNext", ctypes.c_void_p), ("earlier", ctypes.c_uint32 * 3)),
+        *(("sType", ctypes.c_int), ("pNext", ctypes.c_void_p), ("earlier", ctypes.c_uint32 * 2)),
+        ("cooperativeMatrixReductions", ctypes.c_uint32),
         *(("cooperativeMatrixConversions", ctypes.c_uint32), ("later", ctypes.c_uint32 * 3)),
     )
 
@@ -80,6 +81,8 @@ class PhysicalDevice:
             self._offered -= {_MATRICES, _MORE_MATRICES}  # before any query, which has crashed some drivers
 
         features = self._read_features()
+        if core11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_VOTE_BIT:
+            features.add("votes")
         self.has_addresses = "addresses" in features
         # AMD and Intel vary the subgroup size unless a pipeline asks for one. NVK has but one.
         self.takes_subgroup_size = "subgroup_sizes" in features and bool(
@@ -150,7 +153,7 @@ class PhysicalDevice:
         self.timestamp_bits = families[family].timestampValidBits
         structs, switches = self._feature_structs()
         for feature in self.capabilities.features:
-            for struct, field in switches[feature]:
+            for struct, field in switches.get(feature, ()):
                 setattr(struct, field, True)
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
@@ -186,6 +189,7 @@ class PhysicalDevice:
             switches["statistics"] = [(structs[-1], "pipelineExecutableInfo")]
         if _MORE_MATRICES in self._offered:
             structs.append(_MoreMatrixFeatures(_MoreMatrixFeatures.TYPE))
+            switches["matrix_reductions"] = [(structs[-1], "cooperativeMatrixReductions")]
             switches["matrix_conversions"] = [(structs[-1], "cooperativeMatrixConversions")]
         return structs, switches
 

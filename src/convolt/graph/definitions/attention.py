@@ -9,6 +9,8 @@ from convolt.formats.dtypes import F32, DType
 from convolt.graph.definitions.checks import broadcast_shapes, require, require_floats
 from convolt.graph.node import Node, Op, OpPart, Shape
 
+BASE_2_SCALE = math.log(2)  # with this scale, a weight is 2 to the power of its product
+
 
 @dataclass(frozen=True)
 class Attention(Op):

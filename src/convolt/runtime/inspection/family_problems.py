@@ -45,6 +45,7 @@ def family_problems() -> dict[str, FamilyProblem]:
 
     product = on(ops.linear, (70, 64), (40, 64))
     attention = on(ops.scaled_dot_product_attention, *[(2, 70, 32)] * 3)
+    rounding_attention = attention._replace(precision="f16", limit=1e-5)  # matrix units round the weights
     picture = (1, 8, 13, 11)
     return {
         "map": on(lambda x: ops.silu(x) * 2, picture),
@@ -64,7 +65,8 @@ def family_problems() -> dict[str, FamilyProblem]:
         "matmul_gemm": product._replace(precision="f16"),
         "matmul_streamed": on(lambda x: ops.linear(x, matrix), (70, 64))._replace(precision="f16"),
         "attention_tiled": attention,
-        "attention_gemm": attention._replace(precision="f16", limit=1e-5),  # it rounds its weights
+        "attention_gemm": rounding_attention,
+        "attention_registers": rounding_attention,
         "softmax": on(lambda x: ops.softmax(x, -1), (5, 300)),
         "row_norm": on(lambda x: ops.layer_norm(x, 300), (5, 300)),
         "moments": on(lambda x: ops.group_norm(x, 3), (2, 12, 50, 50)),

@@ -21,10 +21,13 @@ _FEATURES: dict[int, tuple[str, ...]] = {
     5347: (),  # PhysicalStorageBufferAddresses, which every device that we list has
     9: ("float16", "storage16"),
     22: ("int16", "storage16"),
+    61: (),  # GroupNonUniform, which Vulkan requires
+    62: ("votes",),
     4433: ("storage16",),
     4434: ("storage16",),
     5345: ("memory_model",),
     5346: ("memory_model",),
+    5430: ("matrix_reductions",),
     5431: ("matrix_conversions",),
     6022: ("matrices",),
 }

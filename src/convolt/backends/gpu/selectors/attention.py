@@ -18,13 +18,13 @@ from convolt.backends.gpu.selectors.rows import as_channels, pieces, row_format,
 from convolt.backends.gpu.selectors.scratch import chunks, operand_type, part
 from convolt.backends.gpu.selectors.softmax import attention_weights
 from convolt.formats.dtypes import F32
-from convolt.graph.definitions.attention import Attention, operand_shapes
+from convolt.graph.definitions.attention import BASE_2_SCALE, Attention, operand_shapes
 from convolt.graph.definitions.matrix import MatMul
 from convolt.graph.node import Stage
 from convolt.graph.step import Step
 from convolt.graph.view import View, merge_axes
 
-FAMILIES = ("attention_gemm", "attention_tiled")
+FAMILIES = ("attention_gemm", "attention_registers", "attention_tiled")
 
 _SHARED_BYTES_A_SCORE = 12  # stored and read in f32, then in f16
 
@@ -50,9 +50,10 @@ def _fused(scale: float, views: Sequence[View], target: KernelTarget) -> list[Gp
         return Candidate(cycles, lambda: list(_launches(scale, views, kernel, target)), kernel.name, fits)
 
     output, _, key, value, *masks = views
+    unmasked = [] if masks else target.usable("attention_registers")
     found = [
         candidate(kernel, _cycles(kernel, views, target))
-        for kernel in target.usable("attention_gemm")
+        for kernel in (*target.usable("attention_gemm"), *unmasked)
         if max(key.shape[-1], value.shape[-1]) <= kernel.parameters["HEAD"]
     ]
     layer = (
@@ -77,6 +78,7 @@ def _launches(
         constants = {f"{name.upper()}_FORMAT": row_format(view) for name, view in operands.items()} | {
             "OUTPUT_FORMAT": format_of(written),
             "MASKED": len(masks),
+            "IS_BASE_2": scale == BASE_2_SCALE,
             "KEY_OCTETS": ceil_div(key.shape[-1], OCTET),
             "VALUE_OCTETS": ceil_div(value_size, OCTET),
         }
@@ -94,13 +96,13 @@ def _launches(
 
 def _cycles(kernel: Kernel, views: Sequence[View], target: KernelTarget) -> float:
     """Estimates the fused kernel's cycles from what it does, at the rates fitted to the convolutions."""
-    _, query, key, value, *masks = views
+    _, query, key, value, *_ = views
     tile, warps = cost.MatrixTile.of(kernel), kernel.threads // 32
     key_size, value_size = (round_up(view.shape[-1], kernel.matrix_size) for view in (key, value))
     scores, staged = tile.rows * tile.columns, 2 * tile.columns * (key_size + value_size)
     registers = tile.rows * (key_size // 2 + value_size) + scores + staged // 4
     registers += kernel.threads * cost.SPARE_REGISTERS
-    through_shared = 0 if kernel.parameters.get("KEPT") and not masks else scores
+    through_shared = 0 if kernel.family == "attention_registers" else scores
     shared = through_shared * _SHARED_BYTES_A_SCORE + staged * (1 + warps)
     busy = scores * (key_size + value_size) / cost.MATRIX_PRODUCTS + shared / cost.SHARED_BYTES
     turns = cost.Phase(ceil_div(key.shape[-2], tile.columns), busy, staged, cost.MEMORY_LATENCY)

@@ -152,22 +152,24 @@ public void storeHalves(Sums sums, int first, int pitch)
     }
 }
 
-#ifdef KEPT
-// Needs VK_NV_cooperative_matrix2. Slang's own `convertUse` does not declare that extension.
-// It raises `highest` to this thread's highest elements, which takes half as many instructions in f16.
+#ifdef CONVERTS
+// These need VK_NV_cooperative_matrix2. Slang's own `convertUse` does not declare that extension.
 [ForceInline]
-public Left asLeft(Sums sums, inout half2 highest)
+public Left asLeft(Sums sums)
 {
     HalfSums halves = HalfSums(sums);
-    half2 own = half2(halves[0], halves[1]);
-    [unroll] for (int i = 2; i < HalfSums.GetLength(); i += 2) own = max(own, half2(halves[i], halves[i + 1]));
-    highest = max(highest, own);
     return spirv_asm {
         OpExtension "SPV_NV_cooperative_matrix2";
         OpCapability CooperativeMatrixConversionsNV;
         result : $$Left = OpCooperativeMatrixConvertNV $halves
     };
 }
+
+float higher(float a, float b) { return max(a, b); }
+
+// Fills each row with its highest element.
+[ForceInline]
+public Sums rowPeaks(Sums sums) { return sums.ReduceRow<MATRIX>(higher); }
 #endif
 
 // Whether each lane holds one octet of a fragment, as on NVIDIA. Others hold fewer elements, or some twice over.
