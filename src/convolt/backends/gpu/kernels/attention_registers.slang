@@ -8,10 +8,11 @@
 // Shared memory is a ring of buffers, each with a step's keys and the values of the step before. Threads fill it AHEAD steps
 // before they read it, and so wait for each other once in AHEAD steps. EARLY ones do so in the middle of a step, and not at its end.
 //
+// A smaller head than LEAST_HEAD takes so few loads that the compiler dissolves the branch around them, and waits for them.
 // Variants are named by matrix size and warps x queries of a warp.
-//! variant m16_8x32: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 AHEAD=2 EARLY=0
+//! variant m16_8x32: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 AHEAD=2 EARLY=0 LEAST_HEAD=65
 //! variant m16_4x32: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 AHEAD=2 EARLY=1
-//! variant m16_8x16: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 AHEAD=1 EARLY=0
+//! variant m16_8x16: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 AHEAD=1 EARLY=0 LEAST_HEAD=65
 //! variant m16_4x16: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 AHEAD=1 EARLY=1
 //! variant m8_8x16: MATRIX=8 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=32 AHEAD=2 EARLY=0
 import attention_tile;
@@ -43,8 +44,8 @@ float exponentScale() { return IS_BASE_2 != 0 ? 1 : LOG2_E * args.scale; }
 
 bool hasSpareOctet() { return KEY_OCTETS < wholeFragments(KEY_OCTETS); }
 
-// Whether the first product subtracts the references itself. Each query then has minus its reference in all eight channels of
-// the spare octet, and each key an eighth.
+// Whether the first product subtracts the references itself. Each query then has minus its reference in the first channel of
+// the spare octet, and each key a 1.
 bool subtractsInProduct() { return IS_BASE_2 != 0 && hasSpareOctet(); }
 
 // A thread's share of a fragment. Past a branch, NVIDIA's compiler would give each half of a `Left` a register.
@@ -136,7 +137,7 @@ struct Weigher
     void fillSpare(int i, Sums rows, Sums indices)
     {
         if (!subtractsInProduct()) return;
-        [unroll] for (int e = 0; e < Sums.GetLength(); e++) indices[e] = float(columnOf(indices[e]) >= 8);
+        [unroll] for (int e = 0; e < Sums.GetLength(); e++) indices[e] = float(columnOf(indices[e]) == 8);
         spares[i].take(PackedLeft(asLeft(rows)), PackedLeft(asLeft(indices)));
     }
 
@@ -220,8 +221,9 @@ void prepareSharedMemory(int thread)
     if (thread < MATRIX * MATRIX / 4) tiles[INDICES + thread] = asuint(float4(thread * 4 + int4(0, 1, 2, 3)));
     if (thread >= BUFFERS * KEYS) return;
     int row = bufferOf(quotient(thread, KEYS)) + remainder(thread, KEYS) * PITCH;
-    tiles[row + VALUES + VALUE_OCTETS] = packHalves(1, 1);
-    if (hasSpareOctet()) tiles[row + KEY_OCTETS] = packHalves(0.125, 0.125);
+    uint4 one = uint4(packHalves(1, 0), 0, 0, 0);  // zeros draw less power, which limits a large GPU's clock
+    tiles[row + VALUES + VALUE_OCTETS] = one;
+    if (hasSpareOctet()) tiles[row + KEY_OCTETS] = one;
 }
 
 [numthreads(THREADS, 1, 1)]

@@ -50,11 +50,12 @@ def _fused(scale: float, views: Sequence[View], target: KernelTarget) -> list[Gp
         return Candidate(cycles, lambda: list(_launches(scale, views, kernel, target)), kernel.name, fits)
 
     output, _, key, value, *masks = views
+    head = max(key.shape[-1], value.shape[-1])
     unmasked = [] if masks else target.usable("attention_registers")
     found = [
         candidate(kernel, _cycles(kernel, views, target))
         for kernel in (*target.usable("attention_gemm"), *unmasked)
-        if max(key.shape[-1], value.shape[-1]) <= kernel.parameters["HEAD"]
+        if kernel.parameters.get("LEAST_HEAD", 0) <= head <= kernel.parameters["HEAD"]
     ]
     layer = (
         f"attention at {target.precision}, keys of {key.shape[-1]} {form(key, len(key.shape) - 1)}, "

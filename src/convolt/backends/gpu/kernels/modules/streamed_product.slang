@@ -39,9 +39,10 @@ void multiplySlices<let FIRST : int, let END : int>(inout MatrixTile tile, inout
 [ForceInline]
 public void multiplyStreamed<Input : IStagedRows>(inout MatrixTile tile, Input input, WeightStream weights, int steps)
 {
-    input.fetch(0);
-    input.stage(0);
+    Input first = input;
+    first.fetch(0);
     if (EARLY != 0) input.fetch(stepAfter(0, steps));
+    first.stage(0);
     int present = 0;
     [loop] for (int step = 0; step < steps; step++)
     {
