@@ -241,12 +241,12 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     [ForceUnroll] for (int step = 0; step < AHEAD; step++) first[step].store(thread, step);
     Tokens tokens = first[0];
     if (EARLY != 0) tokens.fetch(at, thread, AHEAD);
-    GroupMemoryBarrierWithGroupSync();
 
     [loop] for (int step = 0; step < steps; step++)
     {
         // Without a branch around them, the loads would be put off until just before their stores.
         if (EARLY == 0) [branch] if (step + AHEAD <= steps) tokens.fetch(at, thread, step + AHEAD);
+        if (remainder(step, AHEAD) == 0) GroupMemoryBarrierWithGroupSync();
         half2 alarm = half2(0);
         [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++)
         {
@@ -257,7 +257,6 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
         else tokens.store(thread, step + AHEAD);
         bool isFinite = alarm.x + alarm.y < half(65504);
         if (weigher.warp.ownsSums) [branch] if (WaveActiveAnyTrue(!isFinite || step == 0 || step >= wholeSteps)) weigher.reweigh(step);
-        if (remainder(step, AHEAD) == AHEAD - 1) GroupMemoryBarrierWithGroupSync();
     }
     GroupMemoryBarrierWithGroupSync();
     if (weigher.warp.ownsSums) [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++) weigher.addValues(steps, j);
