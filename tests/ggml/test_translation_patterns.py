@@ -114,7 +114,7 @@ PATTERNS = {
     "first frame": (lambda g: causal_video(g, 1), "conv3d rms_norm+mul+silu conv3d"),
     "unfused attention": (unfused_attention, "matmul matmul matmul attention matmul"),
     "grouped attention": (lambda g: unfused_attention(g, 2), "matmul matmul matmul attention copy matmul"),
-    "padded attention": (padded_attention, "matmul matmul matmul attention matmul"),
+    "padded attention": (padded_attention, "matmul+mul matmul matmul attention matmul"),
     "modulation": (modulation, "add layer_norm+mul+add"),
     "rotary embedding": (rotary_embedding, "matmul copy copy mix_pairs"),
 }

@@ -171,10 +171,9 @@ def fold_attention_scales(graph: Graph) -> Graph:
     That saves a GPU a multiplication for each score. The attention could not scale f16 queries itself
     without rounding them again.
     """
-    readers = graph.readers()
 
     def scaled(node: Node, original: Node, factor: float) -> Node | None:
-        if readers[original] > 1:
+        if graph.readers()[original] > 1:
             return None
         if isinstance(node.op, Reshape | Permute):
             source = scaled(node.inputs[0], original.inputs[0], factor)
