@@ -25,6 +25,7 @@ def check(request, gpu):
         assert kernels == {request.param}
         assert nmse(result, reference(function, *arrays)) < 1e-6  # matrix units round the weights
 
+    run.small_head = 80 if "LEAST_HEAD" in kernel.parameters else 32
     run.largest_head = kernel.parameters.get("HEAD", 128)
     return run
 
@@ -62,15 +63,17 @@ def test_masks_that_move_the_highest_score(check, slope):
 @pytest.mark.parametrize("slope", [0.1, 1, -1])
 def test_keys_that_move_the_highest_score(check, slope):
     """With no mask, the steps between the first and the last weigh their products in the fragments."""
-    queries, keys = halves(2, 49, 16), halves(2, 230, 16, seed=1)
-    queries[..., 0], keys[..., 0] = 4 * slope, np.arange(230)
+    size = check.small_head
+    queries, keys = halves(2, 49, size), halves(2, 230, size, seed=1)
+    queries[..., 0], keys[..., 0] = math.sqrt(size) * slope, np.arange(230)
     check(attend, queries, keys, halves(2, 230, 32, seed=2))
 
 
 @pytest.mark.parametrize("check", variants("attention_registers"), indirect=True)
-@pytest.mark.parametrize("size", [24, 32])
-def test_scores_to_base_2(check, size):
-    """Heads of 24 leave 16x16 fragments an octet for the references. Some of these are too large for it."""
+@pytest.mark.parametrize("spare", [8, 0])
+def test_scores_to_base_2(check, spare):
+    """A spare octet in the heads' fragments holds the references. Some of these are too large for it."""
+    size = check.small_head - spare
     queries, keys = halves(2, 49, size), halves(2, 230, size, seed=1)
     queries[..., 0], keys[..., 0] = 0.3, np.arange(230)
     queries[1, :, 0], keys[1, :, 0] = np.linspace(-4000, 4000, 49), np.linspace(1, 60, 230).round()

@@ -37,7 +37,7 @@ def test_attention(check):  # noqa: F811
 @pytest.mark.slow(but="4x16")
 @pytest.mark.parametrize("check", wide("attention_registers"), indirect=True)
 def test_attention_in_registers(check):  # noqa: F811
-    attention.test_scores_to_base_2(check, 24)
+    attention.test_scores_to_base_2(check, 8)
 
 
 @pytest.mark.slow

@@ -106,7 +106,7 @@ float4 evaluate(Function function, float4 x, float4 y)
 {
     switch (function)
     {
-    case Function.Relu: return select(x < 0, float4(0), x);
+    case Function.Relu: return select(or(x > 0, isnan(x)), x, float4(0));  // NVIDIA makes a max of anything shorter
     case Function.Gelu: return x * normalCdf(x);
     case Function.GeluTanh: return x * sigmoid(1.5957691216 * x * (1 + 0.044715 * x * x));
     case Function.Silu: return x * sigmoid(x);

@@ -11,6 +11,14 @@ __exported import stacked_fragments;
 __exported import fragments;
 #endif
 
+// One copy of the epilogue serves every pass, which keeps pipelines quick to compile. A workgroup that is ALONE on its
+// core has no other to hide the loop's waits.
+#ifdef ALONE
+#define EACH_PASS [ForceUnroll]
+#else
+#define EACH_PASS [loop]
+#endif
+
 bool isChannelsLast() { return accessOf(OUTPUT_FORMAT) == VECTOR; }
 
 // In quads. Fragments are stored without bank conflicts at an even pitch, but threads that go down a column need an odd one.
@@ -104,8 +112,7 @@ public struct MatrixTile
     [ForceInline]
     public void write<Place : ITilePlace>(Result result, Place place)
     {
-        // One copy of the epilogue serves every pass, which keeps pipelines quick to compile.
-        [loop] for (int pass = 0; pass < FRAGMENTS_M / TOGETHER; pass++)
+        EACH_PASS for (int pass = 0; pass < FRAGMENTS_M / TOGETHER; pass++)
         {
             GroupMemoryBarrierWithGroupSync();
             int first = remainder(warp, WARPS_M) * TOGETHER * MATRIX * stagedPitch() + firstN * MATRIX / 4;
