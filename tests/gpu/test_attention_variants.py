@@ -25,7 +25,7 @@ def check(request, gpu):
         assert kernels == {request.param}
         assert nmse(result, reference(function, *arrays)) < 1e-6  # matrix units round the weights
 
-    run.small_head = 80 if "LEAST_HEAD" in kernel.parameters else 32
+    run.small_head = 80 if "LEAST_HEAD" in kernel.parameters else 16
     run.largest_head = kernel.parameters.get("HEAD", 128)
     return run
 
@@ -73,7 +73,7 @@ def test_keys_that_move_the_highest_score(check, slope):
 @pytest.mark.parametrize("spare", [8, 0])
 def test_scores_to_base_2(check, spare):
     """A spare octet in the heads' fragments holds the references. Some of these are too large for it."""
-    size = check.small_head - spare
+    size = max(check.small_head, 32) - spare
     queries, keys = halves(2, 49, size), halves(2, 230, size, seed=1)
     queries[..., 0], keys[..., 0] = 0.3, np.arange(230)
     queries[1, :, 0], keys[1, :, 0] = np.linspace(-4000, 4000, 49), np.linspace(1, 60, 230).round()

@@ -27,7 +27,7 @@ def test_matmul(forced):  # noqa: F811
     matmul.test_layer_with_an_epilogue(forced)
 
 
-@pytest.mark.slow
+@pytest.mark.slow(but="4x16$")
 @pytest.mark.parametrize("check", wide("attention_gemm"), indirect=True)
 def test_attention(check):  # noqa: F811
     attention.test_masks_that_move_the_highest_score(check, 3)
@@ -38,6 +38,7 @@ def test_attention(check):  # noqa: F811
 @pytest.mark.parametrize("check", wide("attention_registers"), indirect=True)
 def test_attention_in_registers(check):  # noqa: F811
     attention.test_scores_to_base_2(check, 8)
+    attention.test_keys_that_move_the_highest_score(check, 0.1)
 
 
 @pytest.mark.slow
