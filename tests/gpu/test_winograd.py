@@ -28,10 +28,12 @@ def doubles(*arrays):
     return (torch.from_numpy(np.float64(array)) for array in arrays)
 
 
-@pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
+@pytest.mark.parametrize(
+    ("width", "padding"), [(18, (1, 1)), (18, (0, 2)), (24, (1, 1))], ids=["same", "uneven", "whole octets"]
+)
 @pytest.mark.parametrize("precision", ["f32", "f16"])
-def test_planar_layer_with_an_epilogue(device, precision, padding):
-    x, bias = uniform(2, 64, 23, 18), uniform(72)
+def test_planar_layer_with_an_epilogue(device, precision, width, padding):
+    x, bias = uniform(2, 64, 23, width), uniform(72)
     weight = np.float32(uniform(72, 64, 3, 3, dtype=np.float16))  # exact at either precision
     expected = F.relu(F.conv2d(*doubles(x, weight, bias), padding=padding))
     residual = uniform(*expected.shape)
@@ -58,6 +60,19 @@ def test_channels_last_and_variable_weights_in_several_runs_of_blocks(device, mo
     assert kernels >= TRANSFORMS
     expected = F.conv2d(*doubles(x.transpose(0, 3, 1, 2), weight), padding=1)
     assert nmse(result, expected.permute(0, 2, 3, 1)) < 1e-11
+
+
+def test_runs_of_blocks_do_not_part_an_octet(device, monkeypatch):
+    monkeypatch.setattr(scratch, "SCRATCH_BYTES", 21 * 36 * 64 * 4)  # room for half of the 42 blocks
+    x, weight = uniform(1, 64, 28, 24), uniform(64, 64, 3, 3)
+
+    def layer(x):
+        return ops.conv2d(x, weight, padding=1)
+
+    device = taking_way(device, "by Winograd", lambda each: planned(each, layer, x.shape))
+    assert [launch.kernel for launch in planned(device, layer, x.shape)].count("winograd_output") == 3
+    (result,), _ = run_watched(device, layer, x)
+    assert nmse(result, F.conv2d(*doubles(x, weight), padding=1)) < 1e-11
 
 
 def test_a_program_that_is_short_of_memory_does_without_the_scratch_memory(device, monkeypatch):

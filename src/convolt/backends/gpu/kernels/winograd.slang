@@ -3,6 +3,9 @@
 //
 // A thread takes one channel of one block: 3x3 weights, 6x6 inputs, or the 6x6 products that make 4x4 outputs. Its spectrum is 36
 // values of f32. Threads go along the channels first, or with PLANAR along the blocks. Variants are named by what they transform.
+//
+// Where planar rows of the output are whole octets, a thread takes its blocks IN_PAIRS and stores octets. The result then comes with
+// columns as its channels, so a position is (batch, depth, channel, row).
 //! variant weights: FROM=3 TO=6
 //! variant input: FROM=6 TO=6
 //! variant output: FROM=6 TO=4
@@ -12,13 +15,14 @@ import operand;
 
 [vk::constant_id(0)] const int INPUT_FORMAT = 0;
 [vk::constant_id(1)] const int PLANAR = 0;
+[vk::constant_id(2)] const int IN_PAIRS = 0;
 
 struct Arguments
 {
     Operand input;  // weights or pixels
     Result result;
     Extent blocks;
-    Divisor inner;  // the channels, or with PLANAR the blocks
+    Divisor inner;  // the channels, or with PLANAR the threads of one channel
     int2 size;      // rows and columns of the pixels
     int2 padding;
     float* spectra;
@@ -60,16 +64,11 @@ float load(int spectrum, int4 corner, int channel, int row, int column)
 #endif
 }
 
-[numthreads(THREADS, 1, 1)]
-void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
+// Transforms a block along both axes. `both` has the columns first.
+[ForceInline]
+void transformBlock(int spectrum, int4 corner, int channel, out float both[TO][TO])
 {
-    int outer = threadIndex(group, thread, THREADS);
-    if (outer >= args.threads) return;
-    int inner = args.inner.take(outer), channel = PLANAR != 0 ? outer : inner, block = PLANAR != 0 ? inner : outer;
-    int4 corner = args.blocks.unravel(args.firstBlock + block) * int4(1, 1, BLOCK, BLOCK);
-    int spectrum = block * args.blockStride + channel * args.channelStride;
-
-    float across[FROM][TO], both[TO][TO];  // `both` has the columns first
+    float across[FROM][TO];
     [ForceUnroll] for (int row = 0; row < FROM; row++)
     {
         float line[FROM];
@@ -82,16 +81,56 @@ void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
         [ForceUnroll] for (int row = 0; row < FROM; row++) line[row] = across[row][column];
         transform(line, both[column]);
     }
+}
 
 #if TO == 4
-    // One copy of the epilogue serves every row: the sums move up a place each round.
+// Takes the top row of a block's outputs and moves the others up, so that one copy of the epilogue serves them all.
+[ForceInline]
+float4 takeRow(inout float both[TO][TO])
+{
+    float4 top = float4(both[0][0], both[1][0], both[2][0], both[3][0]);
+    [ForceUnroll] for (int column = 0; column < TO; column++)
+        [ForceUnroll] for (int row = 1; row < TO; row++) both[column][row - 1] = both[column][row];
+    return top;
+}
+
+[ForceInline]
+void writeElements(int4 corner, int channel, float both[TO][TO])
+{
     [loop] for (int row = 0; row < TO; row++)
+    {
+        float4 values = takeRow(both);
         [ForceUnroll] for (int column = 0; column < TO; column++)
         {
             Site site = { corner + int4(0, 0, row, column), channel, 1 };
-            if (exists(site.at)) args.result.write(site, Octet(both[column][0]));
-            [ForceUnroll] for (int i = 1; i < TO; i++) both[column][i - 1] = both[column][i];
+            if (exists(site.at)) args.result.write(site, Octet(values[column]));
         }
+    }
+}
+
+[ForceInline]
+void writeOctets(int4 corner, int channel, float left[TO][TO], float right[TO][TO])
+{
+    [loop] for (int row = corner.z; row < min(corner.z + TO, args.size.x); row++)
+        args.result.write(Site(int4(corner.xy, channel, row), corner.w, 8), Octet(takeRow(left), takeRow(right)));
+}
+#endif
+
+[numthreads(THREADS, 1, 1)]
+void run(uint3 group: SV_GroupID, uint thread: SV_GroupIndex)
+{
+    int outer = threadIndex(group, thread, THREADS);
+    if (outer >= args.threads) return;
+    int inner = args.inner.take(outer), channel = PLANAR != 0 ? outer : inner, block = (PLANAR != 0 ? inner : outer) << IN_PAIRS;
+    int4 corner = args.blocks.unravel(args.firstBlock + block) * int4(1, 1, BLOCK, BLOCK);
+    int spectrum = block * args.blockStride + channel * args.channelStride;
+    float both[TO][TO];
+    transformBlock(spectrum, corner, channel, both);
+#if TO == 4
+    if (IN_PAIRS == 0) return writeElements(corner, channel, both);
+    float beside[TO][TO];
+    transformBlock(spectrum + 1, corner, channel, beside);
+    writeOctets(corner, channel, both, beside);
 #else
     [ForceUnroll] for (int i = 0; i < TO * TO; i++) args.spectra[spectrum + i * args.valueStride] = both[i % TO][i / TO];
 #endif

@@ -10,14 +10,13 @@ from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launc
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
-from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
+from convolt.backends.gpu.selectors.convolution.problem import COLUMNS_AS_CHANNELS, ConvProblem
 from convolt.backends.gpu.selectors.cost import Phase
 from convolt.backends.gpu.selectors.operands import (
     OCTET,
     format_of,
     has_aligned_octets,
     operand,
-    result,
     sweep,
     type_code,
 )
@@ -30,7 +29,6 @@ _MAX_SPAN, _MAX_STRIDE = 7, 2  # as in conv_depthwise.slang
 _SPARE_REGISTERS = 40
 _DEPTH_IS_PADDED = 1
 _ROWS_AS_CHANNELS = (0, 3, 2, 1, 4)
-_COLUMNS_AS_CHANNELS = (0, 4, 2, 1, 3)
 _CACHE_LINE = 128
 _QUAD = 4
 _GROUPS_AS_OUTPUTS = (1, 0, 2, 3, 4, 5)
@@ -64,7 +62,7 @@ def planes(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candid
         return None
     rows, (height, width) = limits["ROWS"], output.shape[3:]
     threads = output.size // (height * width) * ceil_div(height, rows) * ceil_div(width, OCTET)
-    read, written = (view.permuted(_COLUMNS_AS_CHANNELS) for view in (x, output))
+    read, written = (view.permuted(COLUMNS_AS_CHANNELS) for view in (x, output))
     loads = ((rows - 1) * row_stride + high) * (column_stride + 1) * column_stride
     lines = loads * _lines(read, OCTET, 1) + rows * _lines(written, OCTET, 1) + high * wide
 
@@ -72,7 +70,7 @@ def planes(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Candid
         first_rows = written.sliced(4, 0, ceil_div(height, rows), rows)
         order = sweep(first_rows, near=ceil_div(width, OCTET))
         pack = pack_weights(target, problem.weight, Packing(F32, 1, 1, column_multiple=_QUAD))
-        return _launches(problem, kernel, pack, order, _COLUMNS_AS_CHANNELS, read, format_of(read))
+        return _launches(problem, kernel, pack, order, COLUMNS_AS_CHANNELS, read, format_of(read))
 
     return Candidate(_cycles(problem, kernel, target, threads, rows * OCTET, lines), launches)
 
@@ -168,9 +166,7 @@ def _launches(
     """Returns the packing launch, then the convolution's. `read` is the input as the kernel takes it."""
     x, output = problem.input, problem.output
     written = output.permuted(result_axes)
-    finish = result(
-        written, [stage.mapped(lambda view: view.permuted(result_axes)) for stage in problem.epilogue]
-    )
+    finish = problem.permuted_result(result_axes)
     constants = finish.constants | problem.filter_constants() | {"INPUT_FORMAT": input_format}
     arguments = {
         "sweep": order,

@@ -13,6 +13,8 @@ from convolt.graph.node import Shape, Stage
 from convolt.graph.step import Step
 from convolt.graph.view import View
 
+COLUMNS_AS_CHANNELS = (0, 4, 2, 1, 3)
+
 
 @dataclass(frozen=True)
 class ConvProblem:
@@ -102,6 +104,11 @@ class ConvProblem:
             "dilation": (*self.dilation, self.outputs),
             "padding": (*self.padding, self.padded_axes),
         }
+
+    def permuted_result(self, axes: Shape) -> Bound:
+        """Returns the struct `Result` for a kernel whose octets lie along another axis than the channels."""
+        stages = [stage.mapped(lambda view: view.permuted(axes)) for stage in self.epilogue]
+        return result(self.output.permuted(axes), stages)
 
     def bind(self, packed: View, workgroups: int, grid: Shape | None = None) -> Bound:
         """Returns the fields of the struct `Convolution`, and the constants for its operands' formats."""

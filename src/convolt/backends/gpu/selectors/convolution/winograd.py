@@ -15,9 +15,17 @@ from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate
 from convolt.backends.gpu.selectors.convolution.families import tiled
-from convolt.backends.gpu.selectors.convolution.problem import ConvProblem
+from convolt.backends.gpu.selectors.convolution.problem import COLUMNS_AS_CHANNELS, ConvProblem
 from convolt.backends.gpu.selectors.elementwise import map_launches
-from convolt.backends.gpu.selectors.operands import OCTET, divisor, extent, operand, result, type_code
+from convolt.backends.gpu.selectors.operands import (
+    OCTET,
+    divisor,
+    extent,
+    has_aligned_octets,
+    operand,
+    result,
+    type_code,
+)
 from convolt.backends.gpu.selectors.scratch import chunks
 from convolt.formats.dtypes import F16, F32
 from convolt.graph.node import Shape
@@ -40,7 +48,7 @@ def winograd(problem: ConvProblem, kernel: Kernel, target: KernelTarget) -> Cand
     filters = View.fresh(F32, (_SPECTRUM, problem.inputs, padded_outputs))
     as_weight = filters.sliced(2, 0, problem.outputs).permuted((0, 2, 1)).unsqueezed(3, 3)
     block_bytes = F32.nbytes(_SPECTRUM * max(problem.inputs, problem.outputs))
-    runs = [blocks for (blocks,) in chunks((output.shape[0] * math.prod(_grid(output)),), block_bytes)]
+    runs = _runs(output, block_bytes)
 
     def products(blocks: range) -> ConvProblem:
         spectra = _spectra(x, len(blocks)), _spectra(output, len(blocks))
@@ -77,6 +85,18 @@ def _grid(output: View) -> Shape:
     return depth, ceil_div(rows, _BLOCK), ceil_div(columns, _BLOCK)
 
 
+def _abreast(output: View) -> int:
+    """Counts the blocks of outputs that one thread takes: two, where it can then store whole octets."""
+    return OCTET // _BLOCK if has_aligned_octets(output, 4) else 1
+
+
+def _runs(output: View, block_bytes: int) -> list[range]:
+    """Divides the blocks into runs whose spectra fit the scratch memory."""
+    abreast, blocks = _abreast(output), output.shape[0] * math.prod(_grid(output))
+    shares = chunks((blocks // abreast,), abreast * block_bytes)
+    return [range(each.start * abreast, each.stop * abreast) for (each,) in shares]
+
+
 def _is_planar(view: View) -> bool:
     return view.strides[1] != 1
 
@@ -108,21 +128,24 @@ def _of_input(problem: ConvProblem, spectra: View, blocks: range, target: Kernel
 
 
 def _of_products(problem: ConvProblem, spectra: View, blocks: range, target: KernelTarget) -> GpuLaunch:
-    output, is_planar = problem.output, _is_planar(problem.output)
-    finish = result(output, problem.epilogue, groups=problem.outputs)  # a thread has a single channel
-    fields = _threads(output, _grid(output), blocks, is_planar) | _spectra_fields(spectra)
-    arguments = fields | {"result": finish.fields}
-    return _launch("output", finish.constants | {"PLANAR": is_planar}, arguments, output, target)
+    output, is_planar, abreast = problem.output, _is_planar(problem.output), _abreast(problem.output)
+    if abreast > 1:
+        finish = problem.permuted_result(COLUMNS_AS_CHANNELS)
+    else:
+        finish = result(output, problem.epilogue, groups=problem.outputs)  # a thread has a single channel
+    fields = _threads(output, _grid(output), blocks, is_planar, abreast) | _spectra_fields(spectra)
+    constants = finish.constants | {"PLANAR": is_planar, "IN_PAIRS": abreast > 1}
+    return _launch("output", constants, fields | {"result": finish.fields}, output, target)
 
 
-def _threads(pixels: View, grid: Shape, blocks: range, is_planar: bool) -> dict[str, Any]:
-    channels = pixels.shape[1]
+def _threads(pixels: View, grid: Shape, blocks: range, is_planar: bool, abreast: int = 1) -> dict[str, Any]:
+    channels, each_channel = pixels.shape[1], len(blocks) // abreast
     return {
         "blocks": extent(*grid),
-        "inner": divisor(len(blocks) if is_planar else channels),
+        "inner": divisor(each_channel if is_planar else channels),
         "size": pixels.shape[3:],
         "firstBlock": blocks.start,
-        "threads": channels * len(blocks),
+        "threads": channels * each_channel,
     }
 
 
