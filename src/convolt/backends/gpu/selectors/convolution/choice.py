@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convolt.backends.base import Refusal
-from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, selectors
+from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, round_up, selectors
 from convolt.backends.gpu.selectors import cost
 from convolt.backends.gpu.selectors.choosing import Candidate, Choice, choose, form
 from convolt.backends.gpu.selectors.convolution.families import FAMILIES, direct, is_tiny
@@ -27,6 +27,7 @@ from convolt.graph.step import Step
 from convolt.graph.view import View, dense_strides
 
 _CHANNELS_LAST = (0, 2, 3, 4, 1)
+_DEPTH_OR_COLUMNS = 0b101  # among a problem's padded axes
 _TERMS = (4, 16)  # that a long sum may be split into
 _MATRIX_CHANNELS = 64  # with so many, no other kernel comes near the matrix units, and weighing it takes time
 _LEAST_TERM = 192  # products
@@ -105,6 +106,8 @@ class _Form(NamedTuple):
 
 def _forms(problem: ConvProblem, target: KernelTarget, narrow: bool) -> list[_Form]:
     wholes = [_Form(problem)]
+    if by_rows := _with_filter_rows_as_channels(problem):
+        wholes.append(_Form(by_rows, " by filter rows"))
     if not target.usable("map"):
         return wholes
     if copy := _converted_input(problem, narrow):
@@ -119,6 +122,31 @@ def _forms(problem: ConvProblem, target: KernelTarget, narrow: bool) -> list[_Fo
         for whole in wholes
     ]
     return wholes + splits
+
+
+def _with_filter_rows_as_channels(problem: ConvProblem) -> ConvProblem | None:
+    """Recasts a convolution of few channels, as of a picture's patches, so that its octets are fuller.
+
+    The columns under the filter become the channels, and the channels become the depth. Padding at the
+    sides would then lie among the channels, so there must be none.
+    """
+    x, weight, wide = problem.input, problem.weight, problem.taps[2]
+    is_flat = problem.groups == x.shape[2] == problem.taps[0] == problem.output.shape[2] == 1
+    is_inside = not (problem.padded_axes & _DEPTH_OR_COLUMNS or problem.padding[2])
+    is_fuller = problem.inputs * round_up(wide, OCTET) < round_up(problem.inputs, OCTET) * wide
+    if not (is_flat and is_inside and is_fuller):
+        return None
+    (batch, channels, _, rows, _), (per_image, per_channel, _, per_row, per_column) = x.shape, x.strides
+    (_, row_stride, stride), (_, row_dilation, dilation) = problem.stride, problem.dilation
+    windows = replace(
+        x,
+        shape=(batch, wide, channels, rows, problem.output.shape[4]),
+        strides=(per_image, per_column * dilation, per_channel, per_row, per_column * stride),
+    )
+    filters = weight.permuted((0, 1, 5, 2, 4, 3))
+    return replace(
+        problem, input=windows, weight=filters, stride=(1, row_stride, 1), dilation=(1, row_dilation, 1)
+    )
 
 
 def _splits(problem: ConvProblem, terms: int, target: KernelTarget) -> bool:
