@@ -46,3 +46,15 @@ def test_more_arrays_on_the_device_than_submissions_are_kept_for(gpu, monkeypatc
         for _ in range(2):
             results = [np.asarray(program(array, keep=True))[0] for array in arrays]
             assert results == list(range(start + 2, start + count + 2))
+
+
+@pytest.mark.parametrize("last_wait", [0, 1e-4, 60], ids=["polls first", "wakes early", "ends early"])
+def test_a_call_is_waited_for_however_long_the_last_one_took(gpu, monkeypatch, last_wait):
+    program, x = convolt.compile(lambda x: x @ x, gpu, "f32"), np.ones((256, 256), np.float32)
+    program(x)
+    waiter = open_device(gpu).host._queue
+    monkeypatch.setattr(queue, "_POLLED_SECONDS", 1e-5)
+    monkeypatch.setattr(waiter, "_may_poll", True)
+    monkeypatch.setattr(waiter, "_last_wait", last_wait)
+    np.testing.assert_array_equal(program(2 * x), 4 * 256 * x)
+    assert waiter._last_wait < 60

@@ -37,6 +37,7 @@ STAGING_BYTES = 16 * 2**20  # of each of the two buffers
 _COPY_BYTES = 2**30  # so that no driver has to count a region in more than 32 bits
 _FOREVER = 2**64 - 1
 _POLLED_SECONDS = 0.016
+_UNFINISHED = (vk.VK_NOT_READY, vk.VK_TIMEOUT)
 _PREPARED_SUBMISSIONS = 16
 
 
@@ -78,7 +79,8 @@ class Queue:
         self._first = self._filling
         self._spare: list[CommandBuffer] = []
         self._prepared: Recent[Hashable, _Submission] = Recent(_PREPARED_SUBMISSIONS)
-        self._may_poll = self._polls = may_poll
+        self._may_poll = may_poll
+        self._last_wait = 0.0
         self._lock = threading.Lock()
         self._before_host_reads = CommandBuffer(device, family)
         self._before_host_reads.begin()
@@ -267,15 +269,24 @@ class Queue:
         _check(vk.lib.vkQueueSubmit(self._handle, 1, submission.info, batch.fence[0]))
 
     def _wait(self, batch: _Batch) -> None:
-        """Polls while submissions are brief. A thread that sleeps loses 0.3 ms to waking and cold caches."""
-        deadline, fence = time.perf_counter() + _POLLED_SECONDS, batch.fence[0]
-        status = vk.VK_NOT_READY
-        while self._polls and status == vk.VK_NOT_READY and time.perf_counter() < deadline:
-            status = vk.lib.vkGetFenceStatus(self._device, fence)
-        if status == vk.VK_NOT_READY:
-            status = vk.lib.vkWaitForFences(self._device, 1, batch.fence, True, _FOREVER)
-        self._polls = self._may_poll and time.perf_counter() < deadline
+        """Polls around the time at which the last submission ended, and sleeps before and after.
+
+        A thread that sleeps to the end loses 0.3 ms to waking and cold caches.
+        """
+        start, status = time.perf_counter(), vk.VK_NOT_READY
+        if self._may_poll:
+            if (nap := self._last_wait - _POLLED_SECONDS / 2) > 0:
+                status = self._sleep(batch, round(nap * 1e9))
+            deadline = time.perf_counter() + _POLLED_SECONDS
+            while status in _UNFINISHED and time.perf_counter() < deadline:
+                status = vk.lib.vkGetFenceStatus(self._device, batch.fence[0])
+        if status in _UNFINISHED:
+            status = self._sleep(batch, _FOREVER)
+        self._last_wait = time.perf_counter() - start
         _check(status)
+
+    def _sleep(self, batch: _Batch, nanoseconds: int) -> int:
+        return int(vk.lib.vkWaitForFences(self._device, 1, batch.fence, True, nanoseconds))
 
 
 def _resident_key(commands: Sequence[Command]) -> tuple[Hashable, ...]:
