@@ -22,6 +22,18 @@ def test_exponentials_do_not_overflow(device):
     np.testing.assert_allclose(run(ops.softmax, [1000.0, 1000.0], device=device), [0.5, 0.5], atol=1e-6)
 
 
+@pytest.mark.parametrize("function", [ops.silu, lambda x: ops.gelu(x, "tanh")], ids=["silu", "gelu"])
+def test_a_gate_is_shut_or_open_however_large_its_input(function, device):
+    sizes = np.float32([200, 1e5, 1e15, 3e38])
+    np.testing.assert_array_equal(run(function, [-sizes, sizes], device=device), [0 * sizes, sizes])
+
+
+def test_a_sigmoid_keeps_its_digits_in_the_tail(device):
+    x = np.linspace(-80, 20, 401, dtype=np.float32)
+    expected = reference(lambda o, x: o.sigmoid(x), x)
+    np.testing.assert_allclose(run(ops.sigmoid, x, device=device), expected, rtol=2e-5)
+
+
 def test_a_quotient_is_rounded_as_numpy_rounds_it(device):
     """Otherwise `floor(x / y)` and `round(x / y)` can land a step away."""
     random = np.random.default_rng(0)

@@ -204,11 +204,7 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     Weigher weigher;
     weigher.warp.begin(at, thread);
     [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++) weigher.offsets[i] = Sums(0.0);
-    if (thread < KEYS)
-    {
-        tiles[FIRST_VALUE + thread * PITCH + VALUE_OCTETS] = packHalves(1, 1);
-        if (KEY_OCTETS < wholeFragments(KEY_OCTETS)) tiles[FIRST_KEY + thread * PITCH + KEY_OCTETS] = 0;
-    }
+    if (thread < KEYS) appendOnes(FIRST_KEY + thread * PITCH, FIRST_VALUE + thread * PITCH);
     keys.store(thread, FIRST_KEY);
     keys.fetch(at, thread, stepAfter(0, steps));
     GroupMemoryBarrierWithGroupSync();

@@ -5,16 +5,16 @@
 // and needs no other warp for that. It makes a step's weights while it adds the values of the step before, so that the matrix
 // units work during the exponentials.
 //
-// Shared memory is a ring of buffers, each with a step's keys and the values of the step before. Threads fill it AHEAD steps
-// before they read it, and so wait for each other once in AHEAD steps. EARLY ones do so in the middle of a step, and not at its end.
+// Shared memory is a ring of buffers, each with a step's keys and the values of the step before. Threads fill it LEAD steps
+// before they read it, and so wait for each other once in LEAD steps. MIDWAY ones do so in the middle of a step, and not at its end.
 //
 // A smaller head than LEAST_HEAD takes so few loads that the compiler dissolves the branch around them, and waits for them.
 // Variants are named by matrix size and warps x queries of a warp.
-//! variant m16_8x32: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 AHEAD=2 EARLY=0 LEAST_HEAD=65
-//! variant m16_4x32: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 AHEAD=2 EARLY=1
-//! variant m16_8x16: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 AHEAD=1 EARLY=0 LEAST_HEAD=65
-//! variant m16_4x16: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 AHEAD=1 EARLY=1
-//! variant m8_8x16: MATRIX=8 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=32 AHEAD=2 EARLY=0
+//! variant m16_8x32: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 LEAD=2 MIDWAY=0 LEAST_HEAD=65
+//! variant m16_4x32: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=80 LEAD=2 MIDWAY=1
+//! variant m16_8x16: MATRIX=16 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 LEAD=1 MIDWAY=0 LEAST_HEAD=65
+//! variant m16_4x16: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 LEAD=1 MIDWAY=1
+//! variant m8_8x16: MATRIX=8 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=32 LEAD=2 MIDWAY=0
 import attention_tile;
 import grid;
 import heads;
@@ -23,7 +23,7 @@ import operand;
 
 [vk::constant_id(7)] const int IS_BASE_2 = 0;  // the scale is ln 2, so that a product is an exponent as it stands
 
-static const int BUFFERS = 2 * AHEAD;
+static const int BUFFERS = 2 * LEAD;
 static const int BUFFER_OCTETS = 2 * KEYS * PITCH;
 static const int VALUES = KEYS * PITCH;  // from the start of a buffer
 // After the ring lies a fragment of sums that holds each element's index, as only the driver knows which a thread has.
@@ -41,8 +41,6 @@ int rowOf(float index) { return quotient(int(index), MATRIX); }
 int columnOf(float index) { return remainder(int(index), MATRIX); }
 
 float exponentScale() { return IS_BASE_2 != 0 ? 1 : LOG2_E * args.scale; }
-
-bool hasSpareOctet() { return KEY_OCTETS < wholeFragments(KEY_OCTETS); }
 
 // Whether the first product subtracts the references itself. Each query then has minus its reference in the first channel of
 // the spare octet, and each key a 1.
@@ -80,7 +78,7 @@ struct PackedLeft
 }
 
 // A warp, and the weights that it has yet to use.
-struct Weigher
+struct OverlappedWarp
 {
     Warp warp;
     Left weights[FRAGMENTS_N][FRAGMENTS_M];
@@ -202,8 +200,8 @@ struct Tokens
     [mutating] [ForceInline]
     void fetch(int4 at, int thread, int step)
     {
-        keys.fetch(at, thread, step);
-        values.fetch(at, thread, max(step - 1, 0));
+        keys.fetch(at, thread, step, MIDWAY == 0);
+        values.fetch(at, thread, max(step - 1, 0), MIDWAY == 0);
     }
 
     [ForceInline]
@@ -221,9 +219,7 @@ void prepareSharedMemory(int thread)
     if (thread < MATRIX * MATRIX / 4) tiles[INDICES + thread] = asuint(float4(thread * 4 + int4(0, 1, 2, 3)));
     if (thread >= BUFFERS * KEYS) return;
     int row = bufferOf(quotient(thread, KEYS)) + remainder(thread, KEYS) * PITCH;
-    uint4 one = uint4(packHalves(1, 0), 0, 0, 0);  // zeros draw less power, which limits a large GPU's clock
-    tiles[row + VALUES + VALUE_OCTETS] = one;
-    if (hasSpareOctet()) tiles[row + KEY_OCTETS] = one;
+    appendOnes(row, row + VALUES);
 }
 
 [numthreads(THREADS, 1, 1)]
@@ -233,32 +229,32 @@ void run(uint3 group: SV_GroupID, uint threadId: SV_GroupIndex)
     if (!args.locate(groupIndex(group), QUERIES, at)) return;
     int thread = int(threadId), steps = ceilDiv(args.keys, KEYS), wholeSteps = quotient(args.keys, KEYS);
 
-    Tokens first[AHEAD];
-    [ForceUnroll] for (int step = 0; step < AHEAD; step++) first[step].fetch(at, thread, step);
-    Weigher weigher;
-    weigher.begin(at, thread);
+    Tokens first[LEAD];
+    [ForceUnroll] for (int step = 0; step < LEAD; step++) first[step].fetch(at, thread, step);
+    OverlappedWarp overlapped;
+    overlapped.begin(at, thread);
     prepareSharedMemory(thread);
-    [ForceUnroll] for (int step = 0; step < AHEAD; step++) first[step].store(thread, step);
+    [ForceUnroll] for (int step = 0; step < LEAD; step++) first[step].store(thread, step);
     Tokens tokens = first[0];
-    if (EARLY != 0) tokens.fetch(at, thread, AHEAD);
+    if (MIDWAY != 0) tokens.fetch(at, thread, LEAD);
 
     [loop] for (int step = 0; step < steps; step++)
     {
         // Without a branch around them, the loads would be put off until just before their stores.
-        if (EARLY == 0) [branch] if (step + AHEAD <= steps) tokens.fetch(at, thread, step + AHEAD);
-        if (remainder(step, AHEAD) == 0) GroupMemoryBarrierWithGroupSync();
+        if (MIDWAY == 0) [branch] if (step + LEAD <= steps) tokens.fetch(at, thread, step + LEAD);
+        if (remainder(step, LEAD) == 0) GroupMemoryBarrierWithGroupSync();
         half2 alarm = half2(0);
         [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++)
         {
-            if (EARLY != 0 && j == FRAGMENTS_N / 2) tokens.store(thread, step + AHEAD);
-            if (weigher.warp.ownsSums) weigher.advance(step, j, alarm);
+            if (MIDWAY != 0 && j == FRAGMENTS_N / 2) tokens.store(thread, step + LEAD);
+            if (overlapped.warp.ownsSums) overlapped.advance(step, j, alarm);
         }
-        if (EARLY != 0) tokens.fetch(at, thread, step + AHEAD + 1);
-        else tokens.store(thread, step + AHEAD);
+        if (MIDWAY != 0) tokens.fetch(at, thread, step + LEAD + 1);
+        else tokens.store(thread, step + LEAD);
         bool isFinite = alarm.x + alarm.y < half(65504);
-        if (weigher.warp.ownsSums) [branch] if (WaveActiveAnyTrue(!isFinite || step == 0 || step >= wholeSteps)) weigher.reweigh(step);
+        if (overlapped.warp.ownsSums) [branch] if (WaveActiveAnyTrue(!isFinite || step == 0 || step >= wholeSteps)) overlapped.reweigh(step);
     }
     GroupMemoryBarrierWithGroupSync();
-    if (weigher.warp.ownsSums) [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++) weigher.addValues(steps, j);
-    weigher.warp.finish(at, thread);
+    if (overlapped.warp.ownsSums) [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++) overlapped.addValues(steps, j);
+    overlapped.warp.finish(at, thread);
 }

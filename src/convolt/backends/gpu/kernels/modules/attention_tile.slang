@@ -17,12 +17,22 @@ public static const int KEYS = TILE_N;  // in a step
 public static const int MAX_FRAGMENTS = HEAD / MATRIX;
 public static const int PITCH = HEAD / 8 + 1;
 public static const int SCORE_PITCH = KEYS / 4 + 1;  // of a query's KEYS scores or sums, as quads from the start of shared memory
-public static const float LOG2_E = 1.44269504;
 
 static const int LOADERS = THREADS / KEYS;  // threads that load one key, or one value
 static const int LOADS = (HEAD / 8 + LOADERS - 1) / LOADERS;
 
-public int wholeFragments(int octets) { return ceilDiv(octets, FRAGMENT_OCTETS) * FRAGMENT_OCTETS; }
+int wholeFragments(int octets) { return ceilDiv(octets, FRAGMENT_OCTETS) * FRAGMENT_OCTETS; }
+
+// Whether the keys' last fragment has an octet to spare after their channels.
+public bool hasSpareOctet() { return KEY_OCTETS < wholeFragments(KEY_OCTETS); }
+
+// Gives a staged key and value a 1 after their own channels. Queries have zeros there, unless a kernel puts something else.
+public void appendOnes(int keyRow, int valueRow)
+{
+    uint4 one = uint4(packHalves(1, 0), 0, 0, 0);  // zeros draw less power, which limits a large GPU's clock
+    tiles[valueRow + VALUE_OCTETS] = one;
+    if (hasSpareOctet()) tiles[keyRow + KEY_OCTETS] = one;
+}
 
 // Of KEYS channels each, in which a query's sums go through shared memory.
 public int passes() { return ceilDiv((VALUE_OCTETS + 1) * 8, KEYS); }
@@ -36,14 +46,18 @@ public struct Staged<let IS_KEY : bool>
 
     static int octets() { return IS_KEY ? KEY_OCTETS : VALUE_OCTETS; }
 
-    [mutating] public void fetch(int4 at, int thread, int step)
+    // Whether the head has the octet of a load. For most loads that is known for all threads at once.
+    static bool has(int2 slot, int i) { return (i + 1) * LOADERS <= octets() || (i * LOADERS < octets() && slot.y + i * LOADERS < octets()); }
+
+    // Unless it `mayBranch` around a load, a thread that has no octet for it takes the last one again.
+    [mutating] public void fetch(int4 at, int thread, int step, bool mayBranch = false)
     {
         int2 slot = rowAndOctet(thread, LOADERS);
         int token = step * KEYS + slot.x;
         [ForceUnroll] for (int i = 0; i < LOADS; i++)
         {
-            int octet = (i + 1) * LOADERS <= octets() ? slot.y + i * LOADERS : min(slot.y + i * LOADERS, octets() - 1);
-            if (i * LOADERS < octets()) raw[i] = args.fetchWithin(IS_KEY, at, token, octet);
+            int octet = mayBranch || (i + 1) * LOADERS <= octets() ? slot.y + i * LOADERS : min(slot.y + i * LOADERS, octets() - 1);
+            if (mayBranch ? has(slot, i) : i * LOADERS < octets()) raw[i] = args.fetchWithin(IS_KEY, at, token, octet);
         }
     }
 
@@ -52,8 +66,7 @@ public struct Staged<let IS_KEY : bool>
         int2 slot = rowAndOctet(thread, LOADERS);
         first += slot.x * PITCH + slot.y;
         [ForceUnroll] for (int i = 0; i < LOADS; i++)
-            if ((i + 1) * LOADERS <= octets() || (i * LOADERS < octets() && slot.y + i * LOADERS < octets()))
-                tiles[first + i * LOADERS] = raw[i].halves(IS_KEY ? KEY_FORMAT : VALUE_FORMAT);
+            if (has(slot, i)) tiles[first + i * LOADERS] = raw[i].halves(IS_KEY ? KEY_FORMAT : VALUE_FORMAT);
     }
 }
 

@@ -23,10 +23,15 @@ enum Function
     Add, Sub, RSub, Mul, Div, RDiv, Max, Min, PRelu, Pow, Elu, Softplus, Reaches
 }
 
-float4 sigmoid(float4 x)
+// A power that overflows leaves 0, as it should.
+float4 fallingSigmoid(float4 x) { return 1 / (1 + exp2(x)); }
+
+float4 sigmoid(float4 x) { return fallingSigmoid(-LOG2_E * x); }
+
+float4 geluTanh(float4 x)
 {
-    float4 small = exp(-abs(x));  // cannot overflow
-    return select(x < 0, small, float4(1)) / (1 + small);
+    const float slope = -LOG2_E * 1.5957691216;
+    return x * fallingSigmoid(x * (slope + slope * 0.044715 * (x * x)));
 }
 
 // Drivers' own tanh overflows to NaN on some GPUs. The series avoids the cancellation near 0.
@@ -101,14 +106,18 @@ float4 ratio(float4 x, float4 y)
     return divide(x, y);
 }
 
-// Comparisons stand in for min and max, which would turn a NaN into a number.
+// Comparisons stand in for min and max, which would turn a NaN into a number. NVIDIA makes a max of anything shorter.
+float4 greater(float4 x, float4 y) { return select(or(x < y, isnan(y)), y, x); }
+
+float4 lesser(float4 x, float4 y) { return select(or(x > y, isnan(y)), y, x); }
+
 float4 evaluate(Function function, float4 x, float4 y)
 {
     switch (function)
     {
-    case Function.Relu: return select(or(x > 0, isnan(x)), x, float4(0));  // NVIDIA makes a max of anything shorter
+    case Function.Relu: return greater(0, x);
     case Function.Gelu: return x * normalCdf(x);
-    case Function.GeluTanh: return x * sigmoid(1.5957691216 * x * (1 + 0.044715 * x * x));
+    case Function.GeluTanh: return geluTanh(x);
     case Function.Silu: return x * sigmoid(x);
     case Function.Sigmoid: return sigmoid(x);
     case Function.Tanh: return safeTanh(x);
@@ -127,8 +136,8 @@ float4 evaluate(Function function, float4 x, float4 y)
     case Function.Mul: return x * y;
     case Function.Div: return ratio(x, y);
     case Function.RDiv: return ratio(y, x);
-    case Function.Max: return select(or(x < y, isnan(y)), y, x);
-    case Function.Min: return select(or(x > y, isnan(y)), y, x);
+    case Function.Max: return greater(x, y);
+    case Function.Min: return lesser(x, y);
     case Function.Pow: return power(x, y);
     case Function.Elu: return elu(x, y);
     case Function.Softplus: return select(x > y, x, softplus(x));
@@ -137,11 +146,40 @@ float4 evaluate(Function function, float4 x, float4 y)
     }
 }
 
-Octet applyStage(int number, int stage, Operand operand, Site site, Octet value)
+// Stages, by what their operands vary with.
+public enum Stages { ByPosition = 1, ByChannel = 2, All = 3 }
+
+void fetchOperand(int number, int stage, Operand operand, Site site, Stages which, inout RawOctet loaded)
 {
-    if ((CHANNEL_STAGES >> number & 1) != 0) site.at = 0;
-    Octet other = operand.load(site, stage & 15);
+    int isByChannel = CHANNEL_STAGES >> number & 1;
+    if ((int(which) >> isByChannel & 1) == 0) return;
+    loaded = operand.fetch(operand.offset(isByChannel != 0 ? int4(0) : site.at, site.channel, stage & 15), site.count, stage & 15);
+}
+
+Octet applyStage(int stage, RawOctet operand, Octet value)
+{
+    Octet other = operand.floats(stage & 15);
     return Octet(evaluate(Function(stage >> 4), value.low, other.low), evaluate(Function(stage >> 4), value.high, other.high));
+}
+
+// The stages' operands at one site, as they were loaded.
+public struct StageOperands
+{
+    RawOctet loaded[6];
+
+    public __init() { loaded = {}; }
+
+    public Octet apply(Octet value)
+    {
+        // Each stage has its own test, so that the calls of absent ones are pruned before a driver inlines them.
+        if (STAGE_0 != 0) value = applyStage(STAGE_0, loaded[0], value);
+        if (STAGE_1 != 0) value = applyStage(STAGE_1, loaded[1], value);
+        if (STAGE_2 != 0) value = applyStage(STAGE_2, loaded[2], value);
+        if (STAGE_3 != 0) value = applyStage(STAGE_3, loaded[3], value);
+        if (STAGE_4 != 0) value = applyStage(STAGE_4, loaded[4], value);
+        if (STAGE_5 != 0) value = applyStage(STAGE_5, loaded[5], value);
+        return value;
+    }
 }
 
 uint wordOfResidual(int stage, Operand operand, Site site)
@@ -156,16 +194,21 @@ public struct Result
     public Operand output;
     Operand stages[6];
 
+    public void fetch(Site site, Stages which, inout StageOperands operands)
+    {
+        if (STAGE_0 != 0) fetchOperand(0, STAGE_0, stages[0], site, which, operands.loaded[0]);
+        if (STAGE_1 != 0) fetchOperand(1, STAGE_1, stages[1], site, which, operands.loaded[1]);
+        if (STAGE_2 != 0) fetchOperand(2, STAGE_2, stages[2], site, which, operands.loaded[2]);
+        if (STAGE_3 != 0) fetchOperand(3, STAGE_3, stages[3], site, which, operands.loaded[3]);
+        if (STAGE_4 != 0) fetchOperand(4, STAGE_4, stages[4], site, which, operands.loaded[4]);
+        if (STAGE_5 != 0) fetchOperand(5, STAGE_5, stages[5], site, which, operands.loaded[5]);
+    }
+
     public Octet finish(Site site, Octet value)
     {
-        // Each stage has its own test, so that the calls of absent ones are pruned before a driver inlines them.
-        if (STAGE_0 != 0) value = applyStage(0, STAGE_0, stages[0], site, value);
-        if (STAGE_1 != 0) value = applyStage(1, STAGE_1, stages[1], site, value);
-        if (STAGE_2 != 0) value = applyStage(2, STAGE_2, stages[2], site, value);
-        if (STAGE_3 != 0) value = applyStage(3, STAGE_3, stages[3], site, value);
-        if (STAGE_4 != 0) value = applyStage(4, STAGE_4, stages[4], site, value);
-        if (STAGE_5 != 0) value = applyStage(5, STAGE_5, stages[5], site, value);
-        return value;
+        StageOperands operands = StageOperands();
+        fetch(site, Stages.All, operands);
+        return operands.apply(value);
     }
 
     // Loads a word of each early operand that is a whole tensor of f16, as a residual is, to bring its neighbours into the cache.

@@ -5,6 +5,7 @@ import epilogue;
 import grid;
 import operand;
 __exported import tile_memory;
+__exported import tile_share;
 #ifdef STACKED
 __exported import stacked_fragments;
 #else
@@ -18,18 +19,6 @@ __exported import fragments;
 #else
 #define EACH_PASS [loop]
 #endif
-
-bool isChannelsLast() { return accessOf(OUTPUT_FORMAT) == VECTOR; }
-
-// In quads. Fragments are stored without bank conflicts at an even pitch, but threads that go down a column need an odd one.
-int stagedPitch() { return TILE_N / 4 + (isChannelsLast() ? 2 : 1); }
-
-// Says where a tile's sums belong in the result.
-public interface ITilePlace
-{
-    // The site of the octet at this row and column of the tile; false if the result has none there.
-    bool site(int row, int column, out Site site);
-}
 
 // A warp's operands for one fragment's length of the sum.
 public struct Slice
@@ -112,8 +101,11 @@ public struct MatrixTile
     [ForceInline]
     public void write<Place : ITilePlace>(Result result, Place place)
     {
+        TileShare share = TileShare(thread);
+        share.fetch(result, place, 0, Stages.ByChannel);
         EACH_PASS for (int pass = 0; pass < FRAGMENTS_M / TOGETHER; pass++)
         {
+            share.fetch(result, place, pass, Stages.ByPosition);  // no compiler would move these loads above the barriers
             GroupMemoryBarrierWithGroupSync();
             int first = remainder(warp, WARPS_M) * TOGETHER * MATRIX * stagedPitch() + firstN * MATRIX / 4;
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
@@ -121,40 +113,7 @@ public struct MatrixTile
                     [ForceUnroll] for (int j = 0; j < FRAGMENTS_N; j++)
                         storeSums(sums[i][j], first + i % TOGETHER * MATRIX * stagedPitch() + j * MATRIX / 4, stagedPitch());
             GroupMemoryBarrierWithGroupSync();
-            writeStaged(result, place, thread, pass);
+            share.write(result);
         }
     }
-}
-
-// A thread keeps to one row where it can, and works out that row's addresses once.
-void writeStaged<Place : ITilePlace>(Result result, Place place, int thread, int pass)
-{
-    static const int OCTETS = TILE_N / 8, TOTAL = STAGED_ROWS * OCTETS, EACH = (TOTAL + THREADS - 1) / THREADS;
-    static const int SHARERS = THREADS / STAGED_ROWS, FEWEST = OCTETS < 4 ? OCTETS : 4;  // that fill the cache's 64 bytes
-    static const int ABREAST = SHARERS > OCTETS ? OCTETS : SHARERS > FEWEST ? SHARERS : FEWEST, ALONG = OCTETS / ABREAST;
-    Site sites[EACH];
-    Octet values[EACH];
-    bool exists[EACH];
-    // All loads come before any store, so that their latencies overlap.
-    [ForceUnroll] for (int i = 0; i < EACH; i++)
-    {
-        int index = thread + i * THREADS, ofRows = thread + i / ALONG * THREADS;
-        int row = isChannelsLast() ? quotient(ofRows, ABREAST) : remainder(index, STAGED_ROWS);
-        int octet = isChannelsLast() ? remainder(ofRows, ABREAST) + i % ALONG * ABREAST : quotient(index, STAGED_ROWS);
-        bool isStaged = TOTAL % THREADS == 0 || (row < STAGED_ROWS && octet < OCTETS);
-        int tileRow = quotient(row, TOGETHER * MATRIX) * FRAGMENTS_M * MATRIX + pass * TOGETHER * MATRIX + remainder(row, TOGETHER * MATRIX);
-
-        // What lies outside the result is read at its start and dropped, so that no branch stands around the loads.
-        Site ofRow, ofColumn;
-        bool hasRow = place.site(tileRow, 0, ofRow), hasColumn = place.site(0, octet * 8, ofColumn);
-        sites[i] = Site(select(hasRow, ofRow.at, int4(0)), select(hasColumn, ofColumn.channel, 0), select(hasColumn, ofColumn.count, 0));
-        exists[i] = hasRow && hasColumn && isStaged;
-
-        // Eight threads load at once. Half of them take their second quad first, which is on other banks.
-        int quad = isStaged ? row * stagedPitch() + octet * 2 : 0, swap = isChannelsLast() ? thread >> 2 & 1 : 0;
-        float4 first = asfloat(tiles[quad + swap]), second = asfloat(tiles[quad + 1 - swap]);
-        values[i] = result.finish(sites[i], Octet(select(swap != 0, second, first), select(swap != 0, first, second)));
-    }
-    [ForceUnroll] for (int i = 0; i < EACH; i++)
-        if (exists[i]) result.store(sites[i], values[i]);
 }
