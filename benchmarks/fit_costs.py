@@ -3,7 +3,7 @@
 python benchmarks/fit_costs.py measure TIMES.json [-b DEVICE]    # on a GPU, in a minute or two
 python benchmarks/fit_costs.py fit TIMES.json                    # anywhere; prints the rates
 
-`fitted_times.json` has the times behind today's rates.
+`fitted_times.json` has an H200's times. Take over new rates only if they make clearly better choices.
 """
 
 from __future__ import annotations

@@ -4,6 +4,7 @@ import math
 
 import pytest
 from support import nmse, uniform
+from support.gpu import planned, restricted
 from support.oracle import reference
 
 import convolt
@@ -33,6 +34,16 @@ def test_the_result_is_the_same(gpu):
     assert scale_left(lambda *given: attention(ops, *given)) == math.log(2)
     result = convolt.compile(lambda *given: attention(ops, *given), gpu, "f16", fallback=False)(*ARRAYS)
     assert nmse(result, reference(attention, *ARRAYS)) < 1e-6
+
+
+@pytest.mark.parametrize("gains", [False, True])
+def test_it_folds_only_for_a_kernel_that_gains(gpu, gains):
+    device = restricted(gpu, lambda kernel: gains or kernel.family != "attention_registers")
+    if gains and not device.folds_attention_scales:
+        pytest.skip("this device lacks VK_NV_cooperative_matrix2")
+    shapes = (each.shape for each in ARRAYS)
+    launches = planned(device, lambda *given: attention(ops, *given), *shapes, precision="f16")
+    assert any(launch.constants.get("STAGE_0") for launch in launches) == gains
 
 
 @pytest.mark.parametrize(

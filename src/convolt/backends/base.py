@@ -141,6 +141,7 @@ class Device(ABC):
     max_buffer_bytes: int
     narrows_activations: bool  # at f16 precision, whether it gains from keeping activations in f16
     folds_upsampling: bool  # whether it gains from `passes.fold_upsampling`
+    folds_attention_scales = False  # likewise, at f16 precision
     shares_host_memory = False  # whether it can `adopt` an array
 
     @property

@@ -90,10 +90,9 @@ def place(
     """Raises `Declined` for the nodes that `device` declines, unless `fallback` takes them."""
     given = graph
     graph = fold_upsampling(optimise(graph)) if device.folds_upsampling else optimise(graph)
-    narrow: set[Node] = set()
-    if precision == "f16" and device.narrows_activations:
+    if precision == "f16" and device.folds_attention_scales:
         graph = fold_attention_scales(graph)
-        narrow = narrowable(graph)
+    narrow = narrowable(graph) if precision == "f16" and device.narrows_activations else set()
     selections = Selections(precision, familiar)
     declined: dict[Node, Refusal] = {}
 

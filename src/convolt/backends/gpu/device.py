@@ -62,6 +62,9 @@ class GpuDevice(Device):
         self.info = replace(host.info, matrix_size=self.capabilities.matrix_size)
         self.max_buffer_bytes = self.capabilities.max_buffer_bytes
         self.pace = pace or Pace.of(self.info.kind, self.capabilities.cores)
+        self.folds_attention_scales = any(
+            "IS_BASE_2" in kernel.constants and not self.capabilities.lacks(kernel) for kernel in self.kernels
+        )
         self.winners = winners_for(self.info)
         self.observer: Callable[[Choice], object] | None = None  # told of each choice of kernel
         self._pipelines = PipelineStore(host)

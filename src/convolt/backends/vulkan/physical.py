@@ -81,8 +81,8 @@ class PhysicalDevice:
             self._offered -= {_MATRICES, _MORE_MATRICES}  # before any query, which has crashed some drivers
 
         features = self._read_features()
-        if core11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_VOTE_BIT:
-            features.add("votes")
+        if not core11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_VOTE_BIT:
+            features.remove("votes")
         self.has_addresses = "addresses" in features
         # AMD and Intel vary the subgroup size unless a pipeline asks for one. NVK has but one.
         self.takes_subgroup_size = "subgroup_sizes" in features and bool(
@@ -153,7 +153,7 @@ class PhysicalDevice:
         self.timestamp_bits = families[family].timestampValidBits
         structs, switches = self._feature_structs()
         for feature in self.capabilities.features:
-            for struct, field in switches.get(feature, ()):
+            for struct, field in switches[feature]:
                 setattr(struct, field, True)
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
@@ -174,6 +174,7 @@ class PhysicalDevice:
             "float16": [(core12, "shaderFloat16")],
             "storage16": [(core11, "storageBuffer16BitAccess")],
             "memory_model": [(core12, "vulkanMemoryModel"), (core12, "vulkanMemoryModelDeviceScope")],
+            "votes": [],  # a property, which needs no switch
         }
         if _SUBGROUP_SIZES in self._offered:
             structs.append(vk.VkPhysicalDeviceSubgroupSizeControlFeatures())

@@ -34,7 +34,7 @@ def select_attention(step: Step[Attention], target: KernelTarget) -> list[GpuLau
     query, key, value, *masks = step.inputs
     fitting = (each for each in target.usable("attention_gemm") if fits_registers(each, target.capabilities))
     largest = max([LARGEST_TILED_HEAD, *(each.parameters["HEAD"] for each in fitting)])
-    fuses = max(key.shape[-1], value.shape[-1]) <= largest
+    fuses = _head_size(key, value) <= largest
     # Keys and values are read again for every tile of queries, so their rows must be quick to load.
     key, launches = _with_dense_rows(key, target)
     value, more = _with_dense_rows(value if fuses else _transposed(value), target)
@@ -44,18 +44,21 @@ def select_attention(step: Step[Attention], target: KernelTarget) -> list[GpuLau
     return [*launches, *more, *(_fused if fuses else _in_chunks)(step.op.scale, views, target)]
 
 
+def _head_size(key: View, value: View) -> int:
+    return max(key.shape[-1], value.shape[-1])
+
+
 def _fused(scale: float, views: Sequence[View], target: KernelTarget) -> list[GpuLaunch]:
     def candidate(kernel: Kernel, cycles: float) -> Candidate:
         fits = fits_registers(kernel, target.capabilities)
         return Candidate(cycles, lambda: list(_launches(scale, views, kernel, target)), kernel.name, fits)
 
     output, _, key, value, *masks = views
-    head = max(key.shape[-1], value.shape[-1])
     unmasked = [] if masks else target.usable("attention_registers")
     found = [
         candidate(kernel, _cycles(kernel, views, target))
         for kernel in (*target.usable("attention_gemm"), *unmasked)
-        if kernel.parameters.get("LEAST_HEAD", 0) <= head <= kernel.parameters["HEAD"]
+        if kernel.parameters.get("LEAST_HEAD", 0) <= _head_size(key, value) <= kernel.parameters["HEAD"]
     ]
     layer = (
         f"attention at {target.precision}, keys of {key.shape[-1]} {form(key, len(key.shape) - 1)}, "

@@ -1,8 +1,8 @@
 """Estimates a launch's time, so that tiles are chosen from the problem and the device and from no list.
 
-Times are in clock cycles of one core. `benchmarks/fit_costs.py` fitted the rates to 859 timings of 108 layers
-on an H200: an estimate is off by 11%, and a choice takes 2% longer than the best. They are no peak rates, as
-the model adds up work that a core overlaps. Only their ratios matter on other GPUs.
+Times are in clock cycles of one core. `benchmarks/fit_costs.py` fits the rates. Over its 877 timings of 112
+layers on an H200, an estimate is off by 10%, and a choice takes 2% longer than the best. They are no peak
+rates, as the model adds up work that a core overlaps. Only their ratios matter on other GPUs.
 """
 
 from __future__ import annotations

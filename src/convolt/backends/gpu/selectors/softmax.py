@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from convolt.backends.gpu.launch import GpuLaunch, KernelTarget, ceil_div, launch_threads, selectors
 from convolt.backends.gpu.library import Kernel
 from convolt.backends.gpu.selectors.boxes import arranged, boxes
@@ -38,10 +40,12 @@ def row_lanes(target: KernelTarget, kernel: Kernel, source: View) -> int:
     """Returns how many neighbouring threads should share each row along axis 1, as a power of two."""
     length = source.shape[1]
     if source.size // length < _BUSY_THREADS * target.capabilities.cores // kernel.threads:
-        wanted = ceil_div(length, OCTET)
+        doublings = (ceil_div(length, OCTET) - 1).bit_length()
+    elif source.strides[1] == 1:
+        doublings = round(math.log2(ceil_div(length, OCTET * _OCTETS_A_THREAD)))
     else:
-        wanted = ceil_div(length, OCTET * _OCTETS_A_THREAD) if source.strides[1] == 1 else 1
-    return min(1 << (wanted - 1).bit_length(), kernel.threads)
+        doublings = 0
+    return min(1 << doublings, kernel.threads)
 
 
 def _rows(target: KernelTarget, output: View, source: View, masked_rows_are_zero: bool = False) -> GpuLaunch:
