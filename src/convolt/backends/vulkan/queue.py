@@ -269,14 +269,14 @@ class Queue:
         _check(vk.lib.vkQueueSubmit(self._handle, 1, submission.info, batch.fence[0]))
 
     def _wait(self, batch: _Batch) -> None:
-        """Polls around the time at which the last submission ended, and sleeps before and after.
+        """Polls for a while. If the last submission took long, it first sleeps for most of that time.
 
         A thread that sleeps to the end loses 0.3 ms to waking and cold caches.
         """
         start, status = time.perf_counter(), vk.VK_NOT_READY
         if self._may_poll:
-            if (nap := self._last_wait - _POLLED_SECONDS / 2) > 0:
-                status = self._sleep(batch, round(nap * 1e9))
+            if self._last_wait > _POLLED_SECONDS:
+                status = self._sleep(batch, round((self._last_wait - _POLLED_SECONDS / 2) * 1e9))
             deadline = time.perf_counter() + _POLLED_SECONDS
             while status in _UNFINISHED and time.perf_counter() < deadline:
                 status = vk.lib.vkGetFenceStatus(self._device, batch.fence[0])

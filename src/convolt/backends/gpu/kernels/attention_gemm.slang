@@ -11,6 +11,7 @@
 //! variant m16_4x16_wide: MATRIX=16 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=160
 //! variant m8_8x8: MATRIX=8 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=4 HEAD=128
 import attention_tile;
+import epilogue;
 import grid;
 import heads;
 import matrix_tile;

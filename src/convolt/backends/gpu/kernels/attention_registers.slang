@@ -16,6 +16,7 @@
 //! variant m16_4x16: MATRIX=16 CONVERTS=1 WARPS_M=4 WARPS_N=1 FRAGMENTS_M=1 FRAGMENTS_N=2 HEAD=128 LEAD=1 MIDWAY=1
 //! variant m8_8x16: MATRIX=8 CONVERTS=1 WARPS_M=8 WARPS_N=1 FRAGMENTS_M=2 FRAGMENTS_N=2 HEAD=32 LEAD=2 MIDWAY=0
 import attention_tile;
+import epilogue;
 import grid;
 import heads;
 import matrix_tile;

@@ -23,7 +23,9 @@ enum Function
     Add, Sub, RSub, Mul, Div, RDiv, Max, Min, PRelu, Pow, Elu, Softplus, Reaches
 }
 
-// A power that overflows leaves 0, as it should.
+public static const float LOG2_E = 1.44269504;
+
+// The sigmoid of `-x * ln 2`. A power that overflows leaves 0, as it should.
 float4 fallingSigmoid(float4 x) { return 1 / (1 + exp2(x)); }
 
 float4 sigmoid(float4 x) { return fallingSigmoid(-LOG2_E * x); }

@@ -17,8 +17,6 @@ public static const int VECTOR = 1;  // whole octets, contiguous and 16-byte ali
 public static const int SPLAT = 2;   // one value for all channels
 public static const int SCALAR = 3;  // no tensor: `Operand.scalar`
 
-public static const float LOG2_E = 1.44269504;
-
 public int typeOf(int format) { return format & 3; }
 public int accessOf(int format) { return (format >> 2) & 3; }
 public bool isNarrow(int format) { return typeOf(format) == F16 || typeOf(format) == BF16; }
