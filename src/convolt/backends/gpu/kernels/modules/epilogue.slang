@@ -148,14 +148,12 @@ float4 evaluate(Function function, float4 x, float4 y)
     }
 }
 
-// Stages, by what their operands vary with.
-public enum Stages { ByPosition = 1, ByChannel = 2, All = 3 }
+// Whether a stage exists and its operand is, or is not, the same at every position.
+bool isOfKind(int number, int stage, bool byChannel) { return stage != 0 && (CHANNEL_STAGES >> number & 1) == (byChannel ? 1 : 0); }
 
-void fetchOperand(int number, int stage, Operand operand, Site site, Stages which, inout RawOctet loaded)
+RawOctet fetchOperand(int stage, Operand operand, Site site)
 {
-    int isByChannel = CHANNEL_STAGES >> number & 1;
-    if ((int(which) >> isByChannel & 1) == 0) return;
-    loaded = operand.fetch(operand.offset(isByChannel != 0 ? int4(0) : site.at, site.channel, stage & 15), site.count, stage & 15);
+    return operand.fetch(operand.offset(site.at, site.channel, stage & 15), site.count, stage & 15);
 }
 
 Octet applyStage(int stage, RawOctet operand, Octet value)
@@ -171,6 +169,7 @@ public struct StageOperands
 
     public __init() { loaded = {}; }
 
+    [mutating]  // or each call would copy all the operands, which slows Mesa's compilers
     public Octet apply(Octet value)
     {
         // Each stage has its own test, so that the calls of absent ones are pruned before a driver inlines them.
@@ -196,20 +195,24 @@ public struct Result
     public Operand output;
     Operand stages[6];
 
-    public void fetch(Site site, Stages which, inout StageOperands operands)
+    // Loads the operands that vary BY_CHANNEL alone, or else the others.
+    [ForceInline]
+    public void fetch<let BY_CHANNEL : bool>(Site site, inout StageOperands operands)
     {
-        if (STAGE_0 != 0) fetchOperand(0, STAGE_0, stages[0], site, which, operands.loaded[0]);
-        if (STAGE_1 != 0) fetchOperand(1, STAGE_1, stages[1], site, which, operands.loaded[1]);
-        if (STAGE_2 != 0) fetchOperand(2, STAGE_2, stages[2], site, which, operands.loaded[2]);
-        if (STAGE_3 != 0) fetchOperand(3, STAGE_3, stages[3], site, which, operands.loaded[3]);
-        if (STAGE_4 != 0) fetchOperand(4, STAGE_4, stages[4], site, which, operands.loaded[4]);
-        if (STAGE_5 != 0) fetchOperand(5, STAGE_5, stages[5], site, which, operands.loaded[5]);
+        if (BY_CHANNEL) site.at = 0;
+        if (isOfKind(0, STAGE_0, BY_CHANNEL)) operands.loaded[0] = fetchOperand(STAGE_0, stages[0], site);
+        if (isOfKind(1, STAGE_1, BY_CHANNEL)) operands.loaded[1] = fetchOperand(STAGE_1, stages[1], site);
+        if (isOfKind(2, STAGE_2, BY_CHANNEL)) operands.loaded[2] = fetchOperand(STAGE_2, stages[2], site);
+        if (isOfKind(3, STAGE_3, BY_CHANNEL)) operands.loaded[3] = fetchOperand(STAGE_3, stages[3], site);
+        if (isOfKind(4, STAGE_4, BY_CHANNEL)) operands.loaded[4] = fetchOperand(STAGE_4, stages[4], site);
+        if (isOfKind(5, STAGE_5, BY_CHANNEL)) operands.loaded[5] = fetchOperand(STAGE_5, stages[5], site);
     }
 
     public Octet finish(Site site, Octet value)
     {
         StageOperands operands = StageOperands();
-        fetch(site, Stages.All, operands);
+        fetch<true>(site, operands);
+        fetch<false>(site, operands);
         return operands.apply(value);
     }
 
@@ -222,7 +225,7 @@ public struct Result
     // Vulkan has no prefetch, so the words must seem to be used. They are not: an output's `scalar` is 0.
     public void await(uint prefetched) { if (prefetched == 1 && output.scalar != 0) output.address[0] = 0; }
 
-    public void store(Site site, Octet finished) { output.store(site, finished, OUTPUT_FORMAT); }
+    [ForceInline] public void store(Site site, Octet finished) { output.store(site, finished, OUTPUT_FORMAT); }
 
     public void write(Site site, Octet value) { store(site, finish(site, value)); }
 }

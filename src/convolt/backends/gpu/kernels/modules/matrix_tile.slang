@@ -101,11 +101,11 @@ public struct MatrixTile
     [ForceInline]
     public void write<Place : ITilePlace>(Result result, Place place)
     {
-        TileShare share = TileShare(thread);
-        share.fetch(result, place, 0, Stages.ByChannel);
+        TileShare share;
+        share.begin(result, place, thread);
         EACH_PASS for (int pass = 0; pass < FRAGMENTS_M / TOGETHER; pass++)
         {
-            share.fetch(result, place, pass, Stages.ByPosition);  // no compiler would move these loads above the barriers
+            share.fetch(result, place, pass);  // no compiler would move these loads above the barriers
             GroupMemoryBarrierWithGroupSync();
             int first = remainder(warp, WARPS_M) * TOGETHER * MATRIX * stagedPitch() + firstN * MATRIX / 4;
             [ForceUnroll] for (int i = 0; i < FRAGMENTS_M; i++)
